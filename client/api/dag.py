@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pybatchd.api.submit_description import submit_lines
-from pybatchd.api.values import Value, plain
+from pybatchd.api.values import Value, whole_number
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.dag.file_cache import replace_file
 
@@ -32,8 +32,7 @@ class Dag:
             raise UserError(f"the DAG has a node {name} already.", "Give this one another name.")
         if unknown := [parent for parent in parents if parent not in self._nodes]:
             raise UserError(f"{name} comes after {unknown[0]!r}, which is not a node.", "Add that one first.")
-        if type(plain(retries)) is not int or retries < 0:
-            raise UserError(f"retries={retries!r} is not a count.", "Give a whole number from 0 up.")
+        retries = whole_number("retries", retries, "a count")
         lines = [f"JOB {name} {{", *(_line(*each) for each in submit_lines(keywords)), "}"]
         lines += [f"RETRY {name} {retries}"] if retries else []
         lines += [f"PARENT {' '.join(parents)} CHILD {name}"] if parents else []

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from pybatchd.api.submit_description import Item, submit_lines
-from pybatchd.api.values import plain
+from pybatchd.api.values import whole_number
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.dag.launch import DagOptions
 from pybatchd.common.dag.resume_command import LIMIT_SETTINGS
@@ -31,9 +31,7 @@ def check_dag_run(
     batch_name = str(given.pop("batch_name", ""))
     overrides = {"DAGMAN_KEEP_SUCCEEDED_JOBS": "true"} if keep_succeeded else {}
     for name in LIMIT_SETTINGS.keys() & given.keys():
-        if type(limit := plain(given.pop(name))) is not int or limit < 0:
-            raise UserError(f"{name}={limit!r} is not a limit.", "Give a whole number from 0 up.")
-        overrides[LIMIT_SETTINGS[name]] = str(limit)
+        overrides[LIMIT_SETTINGS[name]] = str(whole_number(name, given.pop(name), "a limit"))
     if unknown := sorted(given.keys() - _MANAGERS_KEYWORDS):
         known = ", ".join([*_MANAGERS_KEYWORDS, "batch_name", *LIMIT_SETTINGS])
         raise UserError(f"submit_dag has no argument {unknown[0]}.", f"Its keywords are {known}.")

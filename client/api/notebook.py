@@ -44,7 +44,7 @@ class Progress:
         """Show the bar in the running cell at once. Return False without a notebook or a pool."""
         if _kernel_shell():
             with contextlib.suppress(UserError):
-                self._draw(self.look()[0])
+                self._draw(self._look()[0])
                 self.show_if_slow()
         return self._display is not None
 
@@ -66,7 +66,7 @@ class Progress:
         finally:
             self._is_wanted = False
 
-    def look(self) -> tuple[dict[str, str], bool]:
+    def _look(self) -> tuple[dict[str, str], bool]:
         """Return the bar by MIME type, and whether all jobs have ended."""
         with ScheddClient(self._target) as client:
             batches = batches_of(client, self._clusters, each_alone=self._each_alone).values()
@@ -93,7 +93,7 @@ class Progress:
             time.sleep(pause_s)
             self._is_stale, began = False, time.monotonic()
             try:
-                picture, has_ended = self.look() if self._display or self._is_wanted else (None, True)
+                picture, has_ended = self._look() if self._display or self._is_wanted else (None, True)
             except UserError:
                 picture, has_ended = None, not self._target.home.path.is_dir()
             pause_s = max(_REDRAW_S, (time.monotonic() - began) * _PAUSE_PER_LOOK)

@@ -19,7 +19,7 @@ from pybatchd.api.notebook import Progress
 from pybatchd.api.reports import Batch, Summary, When
 from pybatchd.api.submit_description import Item, describe
 from pybatchd.api.temporary_pool import Setting, TemporaryPool
-from pybatchd.api.values import Value, plain
+from pybatchd.api.values import Value, checked_limit
 from pybatchd.api.waiting import Deadline, Wait
 from pybatchd.common.base.errors import Location, Notice, TypoNotice, UserError
 from pybatchd.common.config import load_config
@@ -127,20 +127,12 @@ class Pool:
         With `latest`, history gives each row's latest attempt, as `pyhistory -csv` does.
         """
         selection, names = _selection(jobs, constraint), attribute_names(attributes)
-        if limit is not None and limit < 0:
-            raise UserError(f"limit must be 0 or more, not {limit}.")
-        self._check(constraint, history=history or latest)
-        ads = (
-            self._client.ads(
-                selection,
-                projection_for(names),
-                history=history or latest,
-                by_row=latest,
-                limit=plain(limit),
-                with_scripts=False,
-            )
-            if selection
-            else ()
+        history, projection, limit = history or latest, projection_for(names), checked_limit(limit)
+        self._check(constraint, history=history)
+        if selection is None:
+            return []
+        ads = self._client.ads(
+            selection, projection, history=history, by_row=latest, limit=limit, with_scripts=False
         )
         return [job_from(ad, names) for ad in ads]
 

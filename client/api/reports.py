@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from itertools import islice
+from typing import SupportsFloat
 
 from pybatchd.api.jobs import Jobs, sizes_of
+from pybatchd.api.values import checked_limit
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.outcome import JobState
 from pybatchd.common.protocol.messages.batches import BatchInfo, Distribution, FindBatches, SummarizeBatch
@@ -95,10 +97,8 @@ def summarize(client: ScheddClient, jobs: Jobs | Batch) -> Summary:
 def search(
     client: ScheddClient, name: str, owner: str, since: When | None, until: When | None, limit: int | None
 ) -> list[Batch]:
-    if limit is not None and limit < 0:
-        raise UserError(f"limit must be 0 or more, not {limit}.")
     query = FindBatches(name, owner, unix_time(since, "since"), unix_time(until, "until"))
-    return list(map(_batch, islice(find_batches(client, query), limit)))
+    return list(map(_batch, islice(find_batches(client, query), checked_limit(limit))))
 
 
 def usage_rows(
@@ -124,8 +124,8 @@ def unix_time(when: When | None, name: str) -> float | None:
         return when.timestamp()
     if isinstance(when, date | str):
         return require_time(str(when), name)
-    if when is not None and not math.isfinite(when):
-        raise UserError(f"{name}={when} is not a time.")
+    if when is not None and not (isinstance(when, SupportsFloat) and math.isfinite(when)):
+        raise UserError(f"{name}={when!r:.80} is not a time.", 'Give a datetime, or text such as "30d".')
     return None if when is None else float(when)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
-from pybatchd.api.values import Raw, Value, macro_name, plain, submit_text
+from pybatchd.api.values import Raw, Value, macro_name, submit_text, whole_number
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.submit import Context, SubmitFile, read_submit
 
@@ -32,10 +32,7 @@ def describe(
         # The keywords are set before the file, for its `if` lines, and again after it, to override it.
         context = context._replace(appended=[f"{name} = $(_Given_{name})" for name, _ in lines])
         lines += [(f"_Given_{name}", value) for name, value in lines]
-    count = plain(count)
-    if count is not None and (type(count) is not int or count < 0):
-        raise UserError(f"count={count!r} is not a number of jobs.", "Give a whole number from 0 up.")
-    queue = None if count is None else str(count)
+    queue = None if count is None else str(whole_number("count", count, "a number of jobs"))
     if items is not None:
         names, rows = _table(list(islice(items, context.max_jobs + 1)), context.max_jobs)
         lines += [(macro, each) for each, macro in _STAND_INS.items() if f"$({macro})" in rows]

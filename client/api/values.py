@@ -51,9 +51,21 @@ def plain(value: Any) -> Any:
     return value if value.dtype.kind in "mM" else value.item()
 
 
+def whole_number(name: str, value: object, meaning: str) -> int:
+    """Return an argument that must be 0 or more. `meaning` completes the error, as in "a limit"."""
+    if type(number := plain(value)) is not int or number < 0:
+        raise UserError(f"{name}={number!r:.80} is not {meaning}.", "Give a whole number from 0 up.")
+    return number
+
+
+def checked_limit(limit: int | None) -> int | None:
+    return None if limit is None else whole_number("limit", limit, "a limit")
+
+
 def macro_name(name: str) -> str:
-    macro = f"MY.{name[1:]}" if name.startswith("+") else name
-    if not _NAME.fullmatch(macro):
+    # An item's names need not be text, as when they come from a table without a header.
+    macro = f"MY.{name[1:]}" if str(name).startswith("+") else name
+    if not (isinstance(macro, str) and _NAME.fullmatch(macro)):
         raise UserError(f"{name!r} cannot be a keyword.", "Use letters, digits and _, or +Name.")
     return macro
 

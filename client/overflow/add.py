@@ -164,13 +164,10 @@ def _check_cluster(spec: AllocationSpec) -> None:
 
 def _allocator_job(home: Home, config: Config, spec: AllocationSpec, next_id: Callable[[], int]) -> Cluster:
     """Build the allocator's job. The spec and paths go straight into the ad, so no macro is expanded."""
-    context = submit_context(
-        config, str(home.path), {**os.environ, HOME_VARIABLE: str(home.path)}, time.time()
-    )
-    python = literal(sys.executable)
-    (job,) = read_submit(_JOB, "pyoverflow", context._replace(definitions=[("python", python)])).clusters(
-        next_id
-    )
+    environment = {**os.environ, HOME_VARIABLE: str(home.path)}
+    context = submit_context(config, str(home.path), environment, time.time())
+    context = context._replace(definitions=[("python", literal(sys.executable))])
+    (job,) = read_submit(_JOB, "pyoverflow", context).clusters(next_id)
     owner = f"{account_name()}@{config.text('UID_DOMAIN')}" if home.is_system else ""
     job.ad.update({SPEC_ATTRIBUTE: to_text(spec), "Err": str(home.log_folder / owner / "overflow.stderr")})
     job.ad.update(service_attributes(spec, job.id, None))

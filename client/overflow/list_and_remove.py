@@ -6,8 +6,6 @@ import json
 import shlex
 import time
 
-import attrs
-
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
@@ -15,7 +13,7 @@ from pybatchd.common.platform.account import account_name, is_superuser
 from pybatchd.common.pool.home import Home, find_home
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.overflow.pool_view import read_jobs
-from pybatchd.overflow.records import IS_BORROWING, read_borrowing
+from pybatchd.overflow.records import IS_BORROWING, Worker, read_borrowing
 from pybatchd.rpc.connect import connect
 from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import aligned, printable, show_duration, show_time
@@ -96,7 +94,7 @@ def as_data(job: ClassAd) -> dict[str, object]:
         "max_workers": spec.max_workers,
         "users": spec.users or ["*"],
         "sbatch_options": spec.sbatch_options,
-        "workers": [{name: attrs.asdict(each)[name] for name in fields} for each in state.workers],
+        "workers": [{name: getattr(each, name) for name in fields} for each in state.workers],
         "submitted": state.submitted,
         "reason": _reason(job, state.reason),
         "error": state.error,
@@ -111,20 +109,10 @@ def _describe(job: ClassAd) -> list[str]:
         f" for {', '.join(spec.users) or 'everybody'}",
         f"  {shlex.join([*spec.via, 'sbatch', *spec.sbatch_options])}",
     ]
-    rows = [
-        [
-            each.name,
-            each.stage,
-            show_duration(now - each.since).strip(),
-            each.slurm_id,
-            each.node,
-            each.detail,
-        ]
-        for each in state.workers
-    ]
+    rows = [_row(worker, now) for worker in state.workers]
     if rows:
         header = ["WORKER", "STATE", "FOR", "SLURM_JOB", "NODE", "IN_SLURM"]
-        lines += [f"  {line}" for line in aligned([header, *([cell or "-" for cell in row] for row in rows)])]
+        lines += [f"  {line}" for line in aligned([header, *rows])]
     lines.append(f"  No {'further ' * bool(rows)}worker is submitted: {_reason(job, state.reason)}.")
     if now < state.paused_until:
         lines.append(f"  The next try is not before {show_time(state.paused_until)}.")
@@ -133,3 +121,9 @@ def _describe(job: ClassAd) -> list[str]:
     if state.error:
         lines.append(f"  Last error, {show_time(state.error_at)}: {state.error}")
     return lines
+
+
+def _row(worker: Worker, now: float) -> list[str]:
+    age = show_duration(now - worker.since).strip()
+    cells = (worker.name, worker.stage, age, worker.slurm_id, worker.node, worker.detail)
+    return [cell or "-" for cell in cells]

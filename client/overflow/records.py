@@ -119,6 +119,5 @@ def from_text(kind: type[_Record], text: str) -> _Record:
 
 
 def read_borrowing(job: ClassAd) -> tuple[AllocationSpec, AllocatorState]:
-    return from_text(AllocationSpec, job.string(SPEC_ATTRIBUTE)), from_text(
-        AllocatorState, job.string(STATE_ATTRIBUTE, "{}")
-    )
+    spec = from_text(AllocationSpec, job.string(SPEC_ATTRIBUTE))
+    return spec, from_text(AllocatorState, job.string(STATE_ATTRIBUTE, "{}"))

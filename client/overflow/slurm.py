@@ -110,9 +110,8 @@ class Slurm:
         """Refuse a time limit above the partition's. sbatch may accept the job and never start it."""
         forecast = self._run(f"{{ {self._sbatch(self._spec.party, _EMPTY_JOB, is_test=True)}\n}} 2>&1")
         for partition in re.findall(r" in partition (\S+)$", forecast, re.MULTILINE):
-            limit = self._run(
-                f"sinfo --noheader --partition={shlex.quote(partition)} --format=%l || :"
-            ).strip()
+            sinfo = f"sinfo --noheader --partition={shlex.quote(partition)} --format=%l || :"
+            limit = self._run(sinfo).strip()
             if (limit_s := parse_time(limit)) is not None and limit_s < self._spec.time_limit_s:
                 problem = f"workers would stay PENDING (PartitionTimeLimit): {partition} allows only {limit}."
                 raise UserError(problem, "Give a shorter --time-limit, or another --partition after --.")
@@ -123,12 +122,7 @@ class Slurm:
         The last of a repeated option wins, so the user's options can override only --output.
         """
         options = self._spec.sbatch_options
-        fixed = [
-            f"--job-name={name}",
-            f"--time={self._spec.time_limit_s // 60}",
-            "--nodes=1",
-            "--no-requeue",
-        ]
+        fixed = [f"--job-name={name}", f"--time={self._spec.time_limit_s // 60}", "--nodes=1", "--no-requeue"]
         if avoid:
             fixed.append(f"--exclude={','.join([*excluded_nodes(options), *avoid])}")
         first = f"sbatch {'--test-only' if is_test else '--parsable'} --output={_OUTPUT_FOLDER}/%x.out"

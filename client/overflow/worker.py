@@ -169,19 +169,15 @@ def _work(worker_spec: WorkerSpec, elapsed_s: float) -> None:
     if retires_at <= time.time():
         raise UserError("the worker's time was up before it could join.", "Give a longer --time-limit.")
     spec_config = _spec_as_config(spec, resources, int(retires_at), slurm_id)
+    configs = {"10-defaults": _DEFAULTS, "50-borrower": spec.config, "90-terms": spec_config}
     with tempfile.TemporaryDirectory(prefix="pybatchd-worker-", ignore_cleanup_errors=True) as folder:
         home, os.environ[HOME_VARIABLE] = Home(folder), folder
         home.create()
-        for name, text in (
-            ("10-defaults", _DEFAULTS),
-            ("50-borrower", spec.config),
-            ("90-terms", spec_config),
-        ):
+        for name, text in configs.items():
             (home.config_folder / f"{name}.conf").write_text(text, encoding="utf-8")
         try:
-            print(
-                f"The worker leaves, since {_serve(home, worker_spec, retires_at, termination)}.", flush=True
-            )
+            reason = _serve(home, worker_spec, retires_at, termination)
+            print(f"The worker leaves, since {reason}.", flush=True)
         finally:
             _stop(home, is_urgent=termination.has_come)
 

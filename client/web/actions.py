@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
-from pybatchd.common.job.ids import JobId, require_job_spans
+from pybatchd.common.job.ids import require_job_spans
 from pybatchd.common.job.outcome import MANAGER_ATTRIBUTES, JobState, is_counted, is_dag_manager
 from pybatchd.common.protocol.messages.queue import Acted, Action, ActOnJobs, EditJobs, Selection
 from pybatchd.jobs.batches import TOTALS_NAMES, with_descendants
@@ -18,7 +18,7 @@ from pybatchd.jobs.rerun import rerun
 from pybatchd.jobs.schedd_client import ScheddClient
 from pybatchd.web.batches import batch_of, manager_of, title_of
 from pybatchd.web.jobs import dag_title
-from pybatchd.web.parameters import BadRequestError
+from pybatchd.web.parameters import BadRequestError, job_id
 from pybatchd.web.pool_client import Json, PoolClient
 from pybatchd.web.rows import read_part
 from pybatchd.web.wording import counted
@@ -52,9 +52,9 @@ class Subject(NamedTuple):
     newest: int | None = None
 
 
-def one_job(pool: PoolClient, job_id: JobId) -> Subject:
-    job, _ = pool.job(str(job_id))
-    return _dag(job) if is_dag_manager(job) else Subject(f"job {job_id}", [str(job_id)])
+def one_job(pool: PoolClient, name: str) -> Subject:
+    job, _ = pool.job(name)
+    return _dag(job) if is_dag_manager(job) else Subject(f"job {name}", [name])
 
 
 def whole_batch(pool: PoolClient, cluster: int, newest: int | None) -> Subject:
@@ -134,25 +134,22 @@ def _act_on_dag(pool: PoolClient, client: ScheddClient, dag: Subject, action: st
 
     if action == "remove":
         # Removing the manager removes its jobs, and spares those that it needs for its clean-up.
-        jobs = _queued(pool, dag).total()
-        return _report(action, ask(Selection(dag.ids)), f"{dag.name} and its {counted(jobs)}")
+        jobs = counted(_queued(pool, dag).total())
+        return _report(action, ask(Selection(dag.ids)), f"{dag.name} and its {jobs}")
     everything = with_descendants(client, Selection(dag.ids), with_scripts=True)
-    helpers = ask(everything.replace(constraint=f"!({_IS_COUNTED})"))
+    managers = ask(everything.replace(constraint=f"!({_IS_COUNTED})"))
     # The managers may have submitted more before they were held.
     everything = with_descendants(client, Selection(dag.ids), with_scripts=True)
     acted = ask(everything.replace(constraint=_IS_COUNTED))
-    if helpers.changed:
-        return _report(
-            action, helpers.replace(notes=acted.notes), f"{dag.name} and its {counted(acted.changed)}"
-        )
-    return _report(action, acted, counted(acted.changed))
+    jobs = counted(acted.changed)
+    if managers.changed:
+        return _report(action, managers.replace(notes=acted.notes), f"{dag.name} and its {jobs}")
+    return _report(action, acted, jobs)
 
 
 def _report(action: str, acted: Acted, what: str) -> str:
-    outcome = f"{_DONE[action]} {what}." if acted.changed else f"There was no job to {action}."
-    if action == "change" and not acted.changed:
-        outcome = "Nothing was changed."
-    return " ".join([outcome, *acted.notes])
+    nothing = "Nothing was changed." if action == "change" else f"There was no job to {action}."
+    return " ".join([f"{_DONE[action]} {what}." if acted.changed else nothing, *acted.notes])
 
 
 def _queued(pool: PoolClient, subject: Subject) -> Counter[int]:
@@ -179,7 +176,7 @@ def _to_rerun(pool: PoolClient, subject: Subject) -> Counter[str]:
     failed: Counter[str] = Counter()
     start: str | None = "0.0"
     while start:
-        part = read_part(pool, subject.batch, JobId(*map(int, start.split("."))))
+        part = read_part(pool, subject.batch, job_id(start))
         clusters = (part.row_at(place).cluster for place in part.places_of(JobState.FAILED))
         failed.update(str(each) for each in clusters if each <= (subject.newest or each))
         start = part.next

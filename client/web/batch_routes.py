@@ -5,7 +5,6 @@ from __future__ import annotations
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.batches import FindBatches
 from pybatchd.web import actions, batches, images, jobs, rows
 from pybatchd.web.dags import describe_dag
@@ -20,8 +19,8 @@ def _cluster(request: Request) -> int:
     return number(request, "cluster")
 
 
-def _job(request: Request) -> JobId:
-    return job_id(option(request, "job"))
+def _job(request: Request) -> str:
+    return str(job_id(option(request, "job")))
 
 
 def _search(pool: PoolClient, request: Request) -> Json:
@@ -70,8 +69,8 @@ def _act(pool: PoolClient, request: Request) -> Json:
     return {"message": actions.act(pool, _subject(pool, request), action, changes)}
 
 
-def image(pool: PoolClient, request: Request) -> Response:
-    data, media_type = images.read_image(pool, str(_job(request)), option(request, "path"))
+def _image(pool: PoolClient, request: Request) -> Response:
+    data, media_type = images.read_image(pool, _job(request), option(request, "path"))
     return Response(data, media_type=media_type)
 
 
@@ -82,13 +81,14 @@ QUERIES: dict[str, Handler] = {
     "batches/{cluster}/dag": _dag,
     "batches/{cluster}/images": lambda pool, request: images.of_batch(pool, _cluster(request)),
     "batches/{cluster}/plan": _plan,
-    "jobs/{job}": lambda pool, request: jobs.describe_job(pool, str(_job(request))),
-    "jobs/{job}/latest": lambda pool, request: rows.latest_job(pool, _job(request)),
-    "jobs/{job}/reason": lambda pool, request: jobs.describe_reason(pool, str(_job(request))),
+    "jobs/{job}": lambda pool, request: jobs.describe_job(pool, _job(request)),
+    "jobs/{job}/latest": lambda pool, request: rows.latest_job(pool, job_id(_job(request))),
+    "jobs/{job}/reason": lambda pool, request: jobs.describe_reason(pool, _job(request)),
     "jobs/{job}/output": lambda pool, request: describe_output(
-        pool, str(_job(request)), one_of(option(request, "stream"), STREAMS), number(request, "node")
+        pool, _job(request), one_of(option(request, "stream"), STREAMS), number(request, "node")
     ),
-    "jobs/{job}/images": lambda pool, request: images.of_job(pool, str(_job(request))),
+    "jobs/{job}/images": lambda pool, request: images.of_job(pool, _job(request)),
+    "jobs/{job}/image": _image,
     "jobs/{job}/plan": _plan,
 }
 ACTIONS: dict[str, Handler] = {"jobs/{job}/{action}": _act, "batches/{cluster}/{action}": _act}

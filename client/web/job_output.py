@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.base.paths import NULL_FILE
+from pybatchd.common.base.paths import NULL_FILE, is_null_file
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.contact import LOST_AT, LOST_HOST
 from pybatchd.common.job.nodes import node_ads, node_id
@@ -28,12 +28,11 @@ def describe_output(pool: PoolClient, job_id: str, stream: str, node: int) -> Js
         end = _read(pool, nodes[node], node_id(job_id, node), stream)
     except UserError as error:
         return {"text": kept, "note": _KEPT if kept else error.problem}
+    warning = ""
     if is_written_later(job, end.modified):
         if kept:
             return {"text": kept, "note": f"{_WRITTEN_LATER} {_KEPT}"}
         warning = f"{_WRITTEN_LATER} What it holds may be another job's output."
-    else:
-        warning = ""
     note = "The last 32 KiB." if len(end.data) == _OUTPUT_BYTES else ""
     return {"text": end.data.decode("utf-8", "replace"), "note": note, "warning": warning}
 
@@ -45,7 +44,7 @@ def is_written_later(job: ClassAd, modified: float) -> bool:
 
 def _read(pool: PoolClient, job: ClassAd, job_id: str, stream: str) -> FileEnd:
     name = job.string(STREAMS[stream], NULL_FILE)
-    if name in (NULL_FILE, "/dev/null"):
+    if is_null_file(name):
         keyword = "output" if stream == "stdout" else "error"
         raise UserError(f"The job does not keep this. Its submit file has no `{keyword} =` line.")
     if not job.integer("NumJobStarts"):

@@ -30,15 +30,15 @@ _SLOT_NAMES = """Name State Activity EnteredCurrentActivity Cpus Memory GPUs Job
 def describe_machines(pool: PoolClient, search: str) -> Json:
     summaries, hosts = pool.ask("collector", QueryMachines(search)), _hosts(pool)
     words = search.lower().split()
+    listed = {each.name for each in summaries.machines}
     # A stopped host has no ads, and a submit host has no slots.
     others = [
         host
         for host in hosts.values()
-        if (host.state != "connected" or host.role in ("submit", "central"))
+        if host.name not in listed
+        and (host.state != "connected" or host.role in ("submit", "central"))
         and all(word in f"{host.name} {host.role} {host.state}".lower() for word in words)
     ]
-    listed = {each.name for each in summaries.machines}
-    others = [host for host in others if host.name not in listed]
     return {
         "found": summaries.found,
         "total": summaries.total,
@@ -82,14 +82,13 @@ def plan(pool: PoolClient, name: str, action: str) -> Json:
         f"It runs {counted(users.total(), 'job')} now: {', '.join(named)}. "
         "A job that is evicted returns to its queue, and starts over unless it has a checkpoint."
     )
-    choices = list(SPEEDS.items())
     return {
         "question": f"Drain {name}?",
         "detail": f"Its {counted(machine.cpus.total, 'core')} will take no job until it is resumed, "
         f"also after a restart. {jobs if users else 'It runs no job now.'}",
         "fields": [
             {"name": "reason", "label": "Reason", "placeholder": "by user"},
-            {"name": "speed", "label": "Evict jobs", "options": choices},
+            {"name": "speed", "label": "Evict jobs", "options": list(SPEEDS.items())},
         ],
         "query": {},
     }

@@ -10,6 +10,7 @@ from itertools import accumulate
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
+from starlette.responses import Response
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
@@ -18,7 +19,7 @@ from pybatchd.hosts.daemon_rows import daemon_rows
 from pybatchd.web.health import full_name
 from pybatchd.web.pool_client import PoolClient
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # Each row has the metric's name, the attribute in the daemon's ad, and the help text.
 _Table = Sequence[tuple[str, str, str]]
@@ -61,14 +62,16 @@ class _Scrape:
         return self._metrics
 
 
-def scrape(pool: PoolClient) -> bytes:
+def scrape(pool: PoolClient) -> Response:
     """Return the metrics. If the collector is down its figures are left out, since zero would be false."""
     of_pool: list[Metric] = []
     with contextlib.suppress(UserError, OSError):
         slots = [slot for slot in pool.ads("Machine", _SLOT_NAMES) if not slot.boolean("Absent")]
-        of_pool = [*_slots(slots), *_queue(pool), *_matching(pool)]
+        negotiators = pool.ads("Negotiator")
+        matching = _statistics("negotiator", negotiators, _NEGOTIATOR_COUNTERS, _NEGOTIATOR_HISTOGRAMS)
+        of_pool = [*_slots(slots), *_queue(pool), *matching]
     up = GaugeMetricFamily("pybatchd_up", "Whether the pool's collector answered.", int(bool(of_pool)))
-    return generate_latest(_Scrape([up, *of_pool, *_daemons(pool)]))
+    return Response(generate_latest(_Scrape([up, *of_pool, *_daemons(pool)])), media_type=_CONTENT_TYPE)
 
 
 def _slots(slots: Sequence[ClassAd]) -> Iterator[Metric]:
@@ -106,10 +109,6 @@ def _queue(pool: PoolClient) -> Iterator[Metric]:
             own.add_metric([_label(ad, "ScheddName"), _label(ad), status], ad.integer(name))
     yield own
     yield from _statistics("schedd", schedds, _SCHEDD_COUNTERS, _SCHEDD_HISTOGRAMS)
-
-
-def _matching(pool: PoolClient) -> Iterator[Metric]:
-    return _statistics("negotiator", pool.ads("Negotiator"), _NEGOTIATOR_COUNTERS, _NEGOTIATOR_HISTOGRAMS)
 
 
 def _statistics(

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from starlette.requests import Request
+from starlette.responses import Response
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import JobId, parse_job_selector
 from pybatchd.web.pool_client import Json, PoolClient
 
-Handler = Callable[[PoolClient, Request], Json]
+Handler = Callable[[PoolClient, Request], Json | Response]
 
 
 class BadRequestError(UserError):

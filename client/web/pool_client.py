@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
@@ -82,31 +83,12 @@ class PoolClient:
             pages = collector.pages(QueryAds(kind, projection=list(projection)))
             return [ad for page in pages for ad in page.ads]
 
-    def jobs(
-        self,
-        selection: Selection,
-        projection: Sequence[str],
-        limit: int,
-        *,
-        history: bool = False,
-        summary: bool = False,
-        cursor: str = "",
-    ) -> tuple[list[ClassAd], str | None]:
-        """Return the jobs, and the cursor of the next page. A long search may return fewer than `limit`."""
-        jobs: list[ClassAd] = []
-        query = QueryJobs(selection, history, projection=list(projection), cursor=cursor, summary=summary)
-        with self.connect("schedd") as schedd:
-            for _ in range(_MAX_PAGES):
-                page = schedd.ask(query.replace(limit=limit - len(jobs)))
-                jobs += page.jobs
-                if page.next is None or len(jobs) >= limit:
-                    break
-                query.cursor = page.next
-        return jobs, page.next
-
     def job(self, job_id: str) -> tuple[ClassAd, bool]:
         """Return the job's ad, and whether the job is still in the queue."""
-        for is_queued in (True, False):
-            if found := self.jobs(Selection([job_id]), (), 1, history=not is_queued)[0]:
-                return found[0], is_queued
+        with self.connect("schedd") as schedd:
+            for is_queued in (True, False):
+                pages = schedd.pages(QueryJobs(Selection([job_id]), history=not is_queued, limit=1))
+                for page in islice(pages, _MAX_PAGES):
+                    if page.jobs:
+                        return page.jobs[0], is_queued
         raise NotFoundError(f"job {job_id} is neither in the queue nor in history.", "Check its id.")

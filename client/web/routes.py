@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 
 import trio
@@ -34,12 +33,9 @@ def make_app() -> Starlette:
     routes = [
         _file_route("/", _STATIC / "index.html"),
         *(_file_route(f"/static/{path.name}", path) for path in _STATIC.iterdir() if path.suffix in _TYPES),
-        _route(
-            "/metrics", "GET", lambda pool, _: Response(metrics.scrape(pool), media_type=metrics.CONTENT_TYPE)
-        ),
-        _route("/api/jobs/{job}/image", "GET", batch_routes.image),
-        *(_json_route(path, "GET", handler) for path, handler in queries.items()),
-        *(_json_route(path, "POST", handler) for path, handler in actions.items()),
+        Route("/metrics", _Endpoint(lambda pool, _: metrics.scrape(pool)), methods=["GET"]),
+        *(Route(f"/api/{path}", _Endpoint(handler), methods=["GET"]) for path, handler in queries.items()),
+        *(Route(f"/api/{path}", _Endpoint(handler), methods=["POST"]) for path, handler in actions.items()),
     ]
     return Starlette(routes=routes)
 
@@ -53,10 +49,6 @@ def _file_route(address: str, path: Path) -> Route:
     return Route(address, endpoint)
 
 
-def _json_route(path: str, method: str, handler: Handler) -> Route:
-    return _route(f"/api/{path}", method, lambda pool, request: _as_json(handler(pool, request)))
-
-
 def _as_json(answer: Json) -> Response:
     # The JSON is ASCII, since users' text need not be UTF-8. JSON has no infinity, so that becomes 0.
     try:
@@ -66,10 +58,6 @@ def _as_json(answer: Json) -> Response:
     return Response(text, media_type="application/json")
 
 
-def _route(address: str, method: str, handler: Callable[[PoolClient, Request], Response]) -> Route:
-    return Route(address, _Endpoint(handler), methods=[method])
-
-
 class _Endpoint:
     """Runs one route's handler.
 
@@ -77,7 +65,7 @@ class _Endpoint:
     visitors and routes that need it.
     """
 
-    def __init__(self, handler: Callable[[PoolClient, Request], Response]) -> None:
+    def __init__(self, handler: Handler) -> None:
         self._handler = handler
         self._turns = weakref.WeakValueDictionary[tuple[str, str], trio.CapacityLimiter]()
 
@@ -100,9 +88,10 @@ class _Endpoint:
 
     def _answer(self, pool: PoolClient, request: Request) -> Response:
         try:
-            return self._handler(pool, request)
+            answer = self._handler(pool, request)
         except UserError as error:
             problem = f"{error.where}: {error.problem}" if error.where else error.problem
             return problem_response(_STATUSES.get(type(error), 503), Notice(problem, error.remedy))
         except OSError as error:
             return problem_response(503, Notice(str(error)))
+        return answer if isinstance(answer, Response) else _as_json(answer)

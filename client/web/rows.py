@@ -58,18 +58,15 @@ def read_part(pool: PoolClient, cluster: int, start: JobId, size: int | None = N
     """Return the rows of the cluster's batch from `start` on."""
     spans: list[Span] = []
     states = bytearray()
-    cursor: str | None = str(start)
     with pool.connect("schedd") as schedd:
-        for _ in range(_PAGES_IN_PART):
-            if cursor is None or (size and len(states) > size):
-                break
-            page = schedd.ask(QueryStates(cluster, cursor))
+        for page in islice(schedd.pages(QueryStates(cluster, str(start))), _PAGES_IN_PART):
             for each in page.clusters:
                 skipped = max(start.proc - each.first, 0) if each.cluster == start.cluster else 0
                 spans.append(Span(len(states), each.cluster, each.first + skipped, each.node))
                 states += each.states[skipped:]
-            cursor = page.next
-    part = Part(spans, bytes(states), cursor)
+            if size and len(states) > size:
+                break
+    part = Part(spans, bytes(states), page.next)
     if size and len(states) > size:
         return Part([span for span in spans if span.place < size], part.states[:size], str(part.row_at(size)))
     return part
@@ -128,7 +125,5 @@ def _latest_ads(pool: PoolClient, rows: list[JobId]) -> list[ClassAd]:
         for _, run in groupby(enumerate(rows), lambda each: (each[1].cluster, each[1].proc - each[0])):
             first, *others = (row for _, row in run)
             query = QueryRows(first.cluster, [], first.proc, first.proc + 1 + len(others), ROW_NAMES)
-            ads += (page := schedd.ask(query)).jobs
-            while page.next:
-                ads += (page := schedd.ask(query.replace(cursor=page.next))).jobs
+            ads += (job for page in schedd.pages(query) for job in page.jobs)
     return ads

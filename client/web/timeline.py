@@ -46,11 +46,6 @@ def timeline(job: ClassAd, events: Sequence[Event]) -> list[Moment]:
     return [Moment(job.number("QDate"), "Submitted", "idle"), *(logged or _from_dates(job))]
 
 
-def shown_state(state: JobState) -> str:
-    """Return the page's name for a state. A job that succeeded is "done", as a DAG's node is."""
-    return "done" if state is JobState.SUCCEEDED else state.value
-
-
 def outcome_of(job: ClassAd) -> str:
     """Return why the job is held or was removed, or how it ended."""
     match state_of(job):
@@ -88,7 +83,8 @@ def _from_dates(job: ClassAd) -> Iterator[Moment]:
         yield Moment(first, "First started", "running")
     if last:
         yield Moment(last, "Started", "running", job.string("RemoteHost") or job.string("LastRemoteHost"))
-    state = shown_state(state_of(job))
+    # The page calls a job that succeeded "done", as it does a DAG's node.
+    state = "done" if state_of(job) is JobState.SUCCEEDED else state_of(job).value
     titles = {"done": "Finished", "failed": "Finished", "idle": "Back in the queue"}
     if state != "running" and (last or state != "idle"):
         yield Moment(

@@ -2,8 +2,8 @@
 
 Callers import the modules that lie directly here and in `process_tracking/`. Most of them only choose
 between an implementation in `linux/` and one in `windows/`, and mypy checks every caller against both.
-Where a system needs just a few lines, those lines are in the choosing module. `portable/` has the types
-that both implementations share.
+Where a system needs just a few lines, those lines are in the choosing module. The implementations import only
+the modules here that choose nothing, such as `job_process.py`.
 """
 
 import sys

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from pybatchd.common.platform.drafts import replacing
 from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.platform.user_files import sync_descriptor, sync_path
 
@@ -34,21 +35,18 @@ def open_draft(
     """
     folder, name = os.path.split(path)
     draft = f"{path}.{os.getpid()}.tmp" if has_many_writers else f"{path}.tmp"
-    descriptor = None
+    to_open: str | int = draft
     if is_private:
         import tempfile
 
-        descriptor, draft = tempfile.mkstemp(prefix=f".{name}.", dir=folder or ".")
-    try:
-        with open(draft if descriptor is None else descriptor, "wb") as file:
-            yield file
-            if is_durable:
-                file.flush()
-                sync_descriptor(file.fileno())
-        replace_file(draft, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise
+        to_open, draft = tempfile.mkstemp(prefix=f".{name}.", dir=folder or ".")
+    with (
+        replacing(path, draft, replace_file),
+        open(to_open, "wb") as file,
+    ):
+        yield file
+        if is_durable:
+            file.flush()
+            sync_descriptor(file.fileno())
     if is_durable:
         sync_path(folder or ".")

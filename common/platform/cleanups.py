@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from pybatchd.common.platform.portable.job_process import SPAWN_LOCK
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.job_process import SPAWN_LOCK
+from pybatchd.common.platform.pool_folders import PoolFolders
 
 _PATIENCE_S = 20.0
 # Podman fails the first time if it has yet to notice that the container was killed.

@@ -7,7 +7,6 @@ import sys
 
 _ARCHITECTURES = {"x86_64": "X86_64", "amd64": "X86_64", "i386": "INTEL", "i586": "INTEL", "i686": "INTEL"}
 _DISTRIBUTIONS = {"rhel": "RedHat", "amzn": "AmazonLinux", "linuxmint": "LinuxMint", "scientific": "SL"}
-_SYSTEMS = {"win32": "WINDOWS", "darwin": "MACOS"}
 
 
 def full_hostname() -> str:
@@ -21,7 +20,7 @@ def hostname() -> str:
 
 def opsys() -> str:
     """Return the operating system as HTCondor spells it, such as LINUX."""
-    return _SYSTEMS.get(sys.platform) or uname()[0].upper()
+    return "WINDOWS" if sys.platform == "win32" else "LINUX"
 
 
 def arch() -> str:

@@ -25,7 +25,7 @@ from pybatchd.common.submit.editing import edits_for
 from pybatchd.jobs.actions import act
 from pybatchd.jobs.history_since import until
 
-Constraint = str | bool | ExprTree | None
+Constraint = str | int | ExprTree | None
 JobSpec = str | int | ExprTree | Iterable[str]
 # A located ad has this attribute, which leads `Schedd` to the same pool as the `Collector`.
 HOME_ATTRIBUTE = "PybatchdHome"
@@ -51,13 +51,9 @@ def _pool(home: Path, schedd: str) -> Pool:
 
 
 def constraint_text(constraint: Constraint) -> str:
-    return (
-        ""
-        if constraint is None
-        else repr(constraint)
-        if isinstance(constraint, ExprTree)
-        else str(constraint)
-    )
+    if constraint is None:
+        return ""
+    return repr(constraint) if isinstance(constraint, ExprTree) else str(constraint)
 
 
 class Schedd(Partial):
@@ -180,7 +176,7 @@ def _selection(job_spec: JobSpec) -> Selection:
     """Return the jobs that are named. The schedd would read an empty selection as all jobs."""
     job_spec = plain(job_spec)
     if isinstance(job_spec, str | int | ExprTree):
-        text = repr(job_spec) if isinstance(job_spec, ExprTree) else str(job_spec).strip()
+        text = constraint_text(job_spec).strip()
         # As a constraint, a range such as 12.3-7 would be a difference, and true of every job.
         spans = parse_job_spans(text.replace(" - ", "-"))
         return Selection(list(map(str, spans))) if spans else Selection(constraint=text or "false")

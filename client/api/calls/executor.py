@@ -88,9 +88,8 @@ class Executor(concurrent.futures.Executor):
             self._watcher.join()
 
     def _ipython_display_(self) -> None:
-        if not (
-            self._batches and notebook.Progress(self._client.target, self._batches, each_alone=False).show()
-        ):
+        progress = notebook.Progress(self._client.target, self._batches, each_alone=False)
+        if not (self._batches and progress.show()):
             print(repr(self))
 
     @cached_property

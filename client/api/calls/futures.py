@@ -45,9 +45,9 @@ class Future(concurrent.futures.Future[_Result]):
         self._proc = proc
         self._is_cancelling = False
         self._is_held = False
-        # These are flags that only one thread can clear, because taking a list's item is atomic.
-        self._unfetched: list[bool] = []
-        self._unnotified = [True]
+        self._has_outcome = False
+        # Each of these is done once, by the thread that takes its lock. No lock is ever released.
+        self._cleaning_up, self._notifying = threading.Lock(), threading.Lock()
 
     def cancel(self) -> bool:
         """Remove the job, also if it is running. Return False if it has already ended."""
@@ -71,7 +71,7 @@ class Future(concurrent.futures.Future[_Result]):
         return error
 
     def _clean_up(self) -> None:
-        if not (self.done() and _take(self._unfetched)):
+        if not (self.done() and self._has_outcome and self._cleaning_up.acquire(blocking=False)):
             return
         if self._is_held:
             with contextlib.suppress(UserError):
@@ -79,7 +79,7 @@ class Future(concurrent.futures.Future[_Result]):
         self._files.discard(self._proc)
 
     def _mark_cancelled(self) -> None:
-        if super().cancel() and _take(self._unnotified):
+        if super().cancel() and self._notifying.acquire(blocking=False):
             self.set_running_or_notify_cancel()
 
     def _resolve(self, ad: ClassAd | None) -> None:
@@ -102,19 +102,12 @@ class Future(concurrent.futures.Future[_Result]):
             self._end(self.set_exception if outcome.traceback else self.set_result, value)
 
     def _end(self, setter: Callable[[Any], None], value: object) -> None:
-        self._unfetched.append(True)
+        self._has_outcome = True
         try:
             setter(value)
         except concurrent.futures.InvalidStateError:
             # It was cancelled while its files were read.
             self._clean_up()
-
-
-def _take(items: list[bool]) -> bool:
-    try:
-        return items.pop()
-    except IndexError:
-        return False
 
 
 def _show(outcome: Outcome) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.pool_folders import PoolFolders
 from pybatchd.common.platform.user_files import remove_tree
 
 if sys.platform == "linux":

@@ -1,3 +1,4 @@
+import datetime
 import json
 import os
 import subprocess
@@ -102,6 +103,7 @@ def test_custom_attributes_keep_their_type(client):
         ({"request_memory": "4 GG"}, "^`request_memory = 4 GG`.*unknown unit"),
         ({"count": -1}, "not a number of jobs"),
         ({"items": ["a"]}, "item 0: it is not a dict"),
+        ({"items": [{0: "a"}]}, "item 0: 0 cannot be a keyword"),
         ({"items": [{"output": "a"}, {"error": "b"}]}, "item 1: its names differ"),
     ],
 )
@@ -109,6 +111,18 @@ def test_what_cannot_arrive_as_written_is_refused(client, keywords, complaint):
     with pytest.raises(pybatchd.Error, match=complaint):
         client.submit(executable="/bin/true", hold=True, **keywords)
     assert client.query() == []
+
+
+@pytest.mark.parametrize("limit", [-1, 2.5, "3"])
+def test_a_limit_that_is_no_whole_number_is_refused(client, limit):
+    for search in (client.query, client.batches):
+        with pytest.raises(pybatchd.Error, match=f"limit={limit!r} is not a limit"):
+            search(limit=limit)
+
+
+def test_a_length_of_time_is_refused_as_a_time(client):
+    with pytest.raises(pybatchd.Error, match=r"since=datetime.timedelta\(days=1\) is not a time"):
+        client.batches(since=datetime.timedelta(days=1))
 
 
 def test_a_misspelt_keyword_draws_a_warning(client):

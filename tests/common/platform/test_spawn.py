@@ -1,8 +1,8 @@
 import os
 import types
 
+from pybatchd.common.platform.job_process import Command
 from pybatchd.common.platform.linux.process import spawn
-from pybatchd.common.platform.portable.job_process import Command
 
 
 def test_a_program_that_is_still_open_for_writing_starts_once_it_is_closed(tmp_path, monkeypatch):

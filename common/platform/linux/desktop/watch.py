@@ -50,12 +50,12 @@ class DesktopWatch:
     def _ask_helper(self, is_needed: bool) -> tuple[float, str]:
         """Wait for a helper that may be starting, so that a restart of the pool suspends no job."""
         gives_up_at = time.monotonic() + (_HELPER_START_S if is_needed and not self._is_helper_down else 0)
-        while (report := read_report(self._helper_folder))[
-            1
-        ] == NOT_RUNNING and time.monotonic() < gives_up_at:
+        while True:
+            last_input, problem = read_report(self._helper_folder)
+            self._is_helper_down = problem == NOT_RUNNING
+            if not self._is_helper_down or time.monotonic() >= gives_up_at:
+                return last_input, problem
             time.sleep(0.1)
-        self._is_helper_down = report[1] == NOT_RUNNING
-        return report
 
     def _ask_own_session(self, session: Session | None) -> float:
         from pybatchd.common.platform.linux.desktop.own_session import open_idle_clock

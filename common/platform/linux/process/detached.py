@@ -87,11 +87,7 @@ def start_detached(
 
     All that it prints goes to `output`. Only root can name an `account` to run it as.
     """
-    try:
-        descriptor = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    except OSError:
-        # A full disk must not keep a daemon down.
-        descriptor = os.open(os.devnull, os.O_WRONLY)
+    descriptor = open_output(output)
     try:
         child = subprocess.Popen(
             command,
@@ -109,6 +105,14 @@ def start_detached(
     finally:
         os.close(descriptor)
     return Process(child.pid, child)
+
+
+def open_output(path: Path) -> int:
+    """Open the file that takes what a daemon prints. A full disk must not keep the daemon down."""
+    try:
+        return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    except OSError:
+        return os.open(os.devnull, os.O_WRONLY)
 
 
 def reset_signals() -> None:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from pybatchd.common.platform.linux.process.detached import WAKE_SIGNAL, Process
+from pybatchd.common.platform.linux.process.detached import WAKE_SIGNAL, Process, open_output
 
 _OWN_MEMORY = "/proc/self/mem"
 
@@ -55,11 +55,7 @@ def _run_child(command: Sequence[str], output: Path) -> NoReturn:
     try:
         os.setsid()
         signal.signal(WAKE_SIGNAL, signal.SIG_DFL)
-        try:
-            descriptor = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        except OSError:
-            # A full disk must not keep a daemon down.
-            descriptor = os.open(os.devnull, os.O_WRONLY)
+        descriptor = open_output(output)
         os.dup2(descriptor, 1)
         os.dup2(descriptor, 2)
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)

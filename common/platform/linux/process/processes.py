@@ -7,7 +7,8 @@ import errno
 import os
 import signal
 import sys
-from collections.abc import Collection, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ _PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
 # Every job's environment has this mark, which shows the job that an orphan belongs to.
 MARK_VARIABLE = "PYBATCHD_CONTAINER"
 _MARK_PREFIX = f"\0{MARK_VARIABLE}=".encode()
-_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_PAUSE_S = 0.005
+# If the kernel does not list children, `adopted_pids` returns every child of ours.
+LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
 class Process(NamedTuple):
@@ -84,7 +87,7 @@ def adopted_pids() -> list[int]:
     Orphans go to the first thread.
     """
     ours = os.getpid()
-    if _LISTS_CHILDREN:
+    if LISTS_CHILDREN:
         # This runs after every job, and nearly always finds none. Each system call would yield to other
         # threads.
         if not os.pread(_own_children_file(ours), 1, 0):
@@ -98,16 +101,8 @@ def _own_children_file(pid: int) -> int:
     return os.open(f"/proc/{pid}/task/{pid}/children", os.O_RDONLY)
 
 
-def lists_children() -> bool:
-    """Return whether the kernel lists children.
-
-    If it does not, `adopted_pids` returns every child of ours.
-    """
-    return _LISTS_CHILDREN
-
-
 def with_descendants(pids: Iterable[int]) -> dict[int, Process]:
-    table = None if _LISTS_CHILDREN else all_processes()
+    table = None if LISTS_CHILDREN else all_processes()
     found: dict[int, Process] = {}
     pending = list(pids)
     while pending:
@@ -151,6 +146,16 @@ def kill_processes(victims: Collection[Process]) -> None:
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for process in victims:
             signal_process(process, number)
+
+
+def repeat_until(is_done: Callable[[], bool], patience_s: float) -> bool:
+    """Repeat a round of killing or clearing up until it is done. Return False if the time runs out."""
+    deadline = time.monotonic() + patience_s
+    while not is_done():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_PAUSE_S)
+    return True
 
 
 def memory_of(pid: int) -> Memory:

@@ -15,10 +15,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from pybatchd.common.platform.job_process import Command
 from pybatchd.common.platform.linux.process import posix_spawn
 from pybatchd.common.platform.linux.process.pidfd import open_pidfd, signal_pidfd
 from pybatchd.common.platform.linux.process.processes import MARK_VARIABLE, memory_of
-from pybatchd.common.platform.portable.job_process import Command
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PR_SET_CHILD_SUBREAPER = 36

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pybatchd.common.platform.linux.process.processes import read_system_file
@@ -114,6 +115,11 @@ def remove_cgroup(top: str) -> bool:
         with contextlib.suppress(OSError):
             os.rmdir(folder)
     return not os.path.exists(top)
+
+
+def remove_cgroups(tops: Iterable[str]) -> bool:
+    """Remove as many of the cgroups as can be removed. Return whether that was all."""
+    return not [top for top in tops if not remove_cgroup(top)]
 
 
 def write_setting(path: str, value: str | int) -> None:

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import time
-from collections.abc import Callable
-from pathlib import Path
 
 from pybatchd.common.platform.linux.accounts.local_accounts import Account
 from pybatchd.common.platform.linux.process.processes import (
@@ -15,19 +12,21 @@ from pybatchd.common.platform.linux.process.processes import (
     find_process,
     kill_processes,
     read_system_file,
+    repeat_until,
 )
 from pybatchd.common.platform.linux.process_tracking.cgroups import (
+    move_process,
     pids_below,
     possible_layouts,
-    remove_cgroup,
+    remove_cgroups,
     thaw_below,
+    write_if_possible,
 )
 from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
 from pybatchd.common.platform.linux.process_tracking.scopes import JOBS_SCOPE
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.pool_folders import PoolFolders
 
 _PATIENCE_S = 5.0
-_PAUSE_S = 0.005
 _DELEGATED_FILES = (
     "cgroup.procs",
     "cgroup.threads",
@@ -50,8 +49,7 @@ def delegate(folders: list[str], account: Account, pid: int) -> None:
     """Move the process into these cgroups. It may then make cgroups below them, and cannot leave."""
     for folder in folders:
         with contextlib.suppress(OSError):
-            os.makedirs(folder, exist_ok=True)
-            Path(folder, "cgroup.procs").write_text(str(pid), encoding="ascii")
+            move_process(pid, folder)
             for name in (*_DELEGATED_FILES, "."):
                 with contextlib.suppress(FileNotFoundError):
                     os.chown(os.path.join(folder, name), account.uid, account.gid)
@@ -70,17 +68,16 @@ def empty_cgroups(folders: list[str]) -> bool:
 
     def is_done() -> bool:
         for folder in folders:
-            with contextlib.suppress(OSError):
-                Path(folder, "cgroup.kill").write_text("1", encoding="ascii")
+            write_if_possible(f"{folder}/cgroup.kill", 1)
         # The account may have made cgroups there that cannot be walked.
         with contextlib.suppress(OSError, RecursionError):
             kill_processes(inside())
             for folder in folders:
                 thaw_below(folder)
-            return not [folder for folder in folders if not remove_cgroup(folder)]
+            return remove_cgroups(folders)
         return False
 
-    return _repeat_until(is_done)
+    return repeat_until(is_done, _PATIENCE_S)
 
 
 def kill_all_of(account: Account) -> bool:
@@ -91,18 +88,9 @@ def kill_all_of(account: Account) -> bool:
         kill_processes(victims)
         return not victims
 
-    return _repeat_until(lambda: is_done() and is_done())
+    return repeat_until(lambda: is_done() and is_done(), _PATIENCE_S)
 
 
 def _uids(pid: int) -> list[int]:
     line = read_system_file(f"/proc/{pid}/status").partition(b"\nUid:")[2].partition(b"\n")[0]
     return list(map(int, line.split()))
-
-
-def _repeat_until(is_done: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _PATIENCE_S
-    while not is_done():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(_PAUSE_S)
-    return True

@@ -19,17 +19,17 @@ import time
 import weakref
 from collections import Counter
 
+from pybatchd.common.platform.job_process import SPAWN_LOCK
 from pybatchd.common.platform.linux.process.processes import read_system_file
 from pybatchd.common.platform.linux.process_tracking.cgroups import (
     Layout,
     enable_controllers,
     is_dedicated,
     own_cgroups,
-    remove_cgroup,
+    remove_cgroups,
     write_if_possible,
     write_setting,
 )
-from pybatchd.common.platform.portable.job_process import SPAWN_LOCK
 
 # A cgroup that is still charged more than this for cached files would leave its next job too little.
 _MOST_LEFT_CHARGE_BYTES = 4 * 2**20
@@ -292,8 +292,7 @@ class Cgroup:
         )
 
     def remove(self) -> None:
-        for folder in self.layout.folders:
-            remove_cgroup(folder)
+        remove_cgroups(self.layout.folders)
 
     @staticmethod
     def write_weight(folder: str, weight: float) -> None:

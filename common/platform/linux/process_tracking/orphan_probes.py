@@ -11,7 +11,7 @@ from pybatchd.common.platform.linux.process.processes import (
     mark_of,
 )
 from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.pool_folders import PoolFolders
 
 
 def probe_variables(home: PoolFolders) -> dict[str, str]:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from pybatchd.common.platform.job_process import CpuShare, cores_at
 from pybatchd.common.platform.linux.process.processes import Process
 from pybatchd.common.platform.linux.process_tracking.cgroups import write_if_possible, write_setting
-from pybatchd.common.platform.portable.job_process import CpuShare, cores_at
 
 _Result = TypeVar("_Result")
 _IDLE_DISK_NICENESS = 10

@@ -9,29 +9,29 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import time
 from collections.abc import Iterable
 
+from pybatchd.common.platform.drafts import replacing
 from pybatchd.common.platform.linux.process.processes import (
     Process,
     all_processes,
     kill_processes,
     mark_of,
     read_system_file,
+    repeat_until,
     with_descendants,
 )
 from pybatchd.common.platform.linux.process_tracking.cgroups import (
     pids_below,
     possible_layouts,
-    remove_cgroup,
+    remove_cgroups,
     thaw_below,
 )
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.pool_folders import PoolFolders
 
 # A process that is stuck in the kernel dies when it comes out, and runs no code before that.
 _KILL_PATIENCE_S = 5.0
 _CGROUP_PATIENCE_S = 1.0
-_PAUSE_S = 0.005
 
 
 class RecoveryRecords:
@@ -46,7 +46,7 @@ class RecoveryRecords:
         self._write("cgroups", map(os.fsencode, folders))
 
     def note_processes(self, number: int, processes: Iterable[Process]) -> None:
-        self._write(f"job-{number}", (b"%d %d" % (each.pid, each.born) for each in processes))
+        self._write(f"job-{number}", map(_identity, processes))
 
     def drop_processes(self, number: int) -> None:
         with contextlib.suppress(OSError):
@@ -67,22 +67,20 @@ class RecoveryRecords:
             for folder in {*listed, *likely}
             if os.path.basename(folder) == self.pool_name and os.path.isdir(folder)
         ]
-        deadline = time.monotonic() + _KILL_PATIENCE_S
-        while victims := self._leftovers(known, cgroups, descendants_too):
-            known.update(b"%d %d" % (each.pid, each.born) for each in victims)
+
+        def kill_round() -> bool:
+            victims = self._leftovers(known, cgroups, descendants_too)
+            known.update(map(_identity, victims))
             kill_processes(victims)
             for folder in cgroups:
                 thaw_below(folder)
-            if time.monotonic() > deadline:
-                return
-            time.sleep(_PAUSE_S)
-        deadline = time.monotonic() + _CGROUP_PATIENCE_S
-        while cgroups := [folder for folder in cgroups if not remove_cgroup(folder)]:
-            if time.monotonic() > deadline:
-                return
-            time.sleep(_PAUSE_S)
-        for name in names:
-            (self._folder / name).unlink(missing_ok=True)
+            return not victims
+
+        if repeat_until(kill_round, _KILL_PATIENCE_S) and repeat_until(
+            lambda: remove_cgroups(cgroups), _CGROUP_PATIENCE_S
+        ):
+            for name in names:
+                (self._folder / name).unlink(missing_ok=True)
 
     def _leftovers(self, known: set[bytes], cgroups: list[str], descendants_too: bool) -> list[Process]:
         table = {process.pid: process for process in all_processes()}
@@ -95,7 +93,7 @@ class RecoveryRecords:
             if pid not in spared
             and (
                 pid in inside
-                or b"%d %d" % (pid, process.born) in known
+                or _identity(process) in known
                 or (descendants_too and process.parent == os.getpid())
                 or mark_of(pid).startswith(f"{self.pool_name}:")
             )
@@ -106,15 +104,18 @@ class RecoveryRecords:
 
     def _write(self, name: str, lines: Iterable[bytes]) -> None:
         # A full disk must not stop jobs, and the marks still find most of them.
-        with contextlib.suppress(OSError):
+        draft = self._folder / f"{name}.new"
+        with contextlib.suppress(OSError), replacing(self._folder / name, draft):
             self._folder.mkdir(exist_ok=True)
-            draft = self._folder / f"{name}.new"
             draft.write_bytes(b"\n".join([self._boot, *lines]))
-            draft.replace(self._folder / name)
 
     def _read(self, name: str) -> list[bytes]:
         boot, *lines = read_system_file(str(self._folder / name)).split(b"\n")
         return lines if boot == self._boot else []
+
+
+def _identity(process: Process) -> bytes:
+    return b"%d %d" % (process.pid, process.born)
 
 
 def _ourselves_and_ancestors(table: dict[int, Process]) -> set[int]:

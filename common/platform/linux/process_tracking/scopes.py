@@ -18,6 +18,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from pybatchd.common.platform.job_process import CpuShare
 from pybatchd.common.platform.linux.process.processes import read_system_file
 from pybatchd.common.platform.linux.process_tracking.cgroups import (
     DEDICATED_PREFIX,
@@ -27,7 +28,6 @@ from pybatchd.common.platform.linux.process_tracking.cgroups import (
 )
 from pybatchd.common.platform.linux.process_tracking.priority import weight_of
 from pybatchd.common.platform.linux.service.service_manager import UNIT, ask_tool, is_available
-from pybatchd.common.platform.portable.job_process import CpuShare
 
 # It is a top-level slice, because only there does a low weight yield to the sessions in user.slice.
 SLICE = "pybatchd.slice"

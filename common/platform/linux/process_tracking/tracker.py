@@ -16,26 +16,26 @@ import threading
 import time
 
 from pybatchd.common.base.backoff import backoff_pauses
-from pybatchd.common.platform.linux.process import processes
-from pybatchd.common.platform.linux.process.processes import Process
-from pybatchd.common.platform.linux.process.spawn import Child, Ending, collect, retry_while_busy
-from pybatchd.common.platform.linux.process_tracking.cgroups import (
-    possible_layouts,
-    remove_cgroup,
-    take_over_own_cgroup,
-)
-from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroup, Cgroups
-from pybatchd.common.platform.linux.process_tracking.meter import Meter
-from pybatchd.common.platform.linux.process_tracking.priority import Priorities, weight_of
-from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
-from pybatchd.common.platform.portable.job_process import (
+from pybatchd.common.platform.job_process import (
     SPAWN_LOCK,
     Command,
     CpuShare,
     FamilyEndedError,
     Reading,
 )
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.linux.process import processes
+from pybatchd.common.platform.linux.process.processes import Process
+from pybatchd.common.platform.linux.process.spawn import Child, Ending, collect, retry_while_busy
+from pybatchd.common.platform.linux.process_tracking.cgroups import (
+    possible_layouts,
+    remove_cgroups,
+    take_over_own_cgroup,
+)
+from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroup, Cgroups
+from pybatchd.common.platform.linux.process_tracking.meter import Meter
+from pybatchd.common.platform.linux.process_tracking.priority import Priorities, weight_of
+from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
+from pybatchd.common.platform.pool_folders import PoolFolders
 
 # The versions of cgroups that each method of tracking may use.
 TRACKING_METHODS = {"auto": (1, 2), "cgroup_v1": (1,), "cgroup_v2": (2,), "tree": ()}
@@ -123,7 +123,7 @@ class ProcessTracker:
         if process is None:
             return None
         candidates = [each for each in self._open.copy() if each.born <= process.born]
-        if not processes.lists_children() and any(each.is_starting for each in candidates):
+        if not processes.LISTS_CHILDREN and any(each.is_starting for each in candidates):
             return None
         sure = [each for each in candidates if each.has_seen(process)]
         if not sure:
@@ -140,8 +140,7 @@ class ProcessTracker:
                 try:
                     return Cgroups(layout)
                 except OSError:
-                    for folder in layout.folders:
-                        remove_cgroup(folder)
+                    remove_cgroups(layout.folders)
         return None
 
 

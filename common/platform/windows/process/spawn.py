@@ -10,7 +10,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from pybatchd.common.platform.portable.job_process import Command, cores_at
+from pybatchd.common.platform.job_process import Command, cores_at
 from pybatchd.common.platform.windows.api.command_lines import start_program
 from pybatchd.common.platform.windows.api.job_objects import JobObject, take_descendants_with_us
 from pybatchd.common.platform.windows.api.process_handles import TO_WATCH, ProcessHandle

@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.pool_folders import PoolFolders
 from pybatchd.common.platform.windows.accounts import directory
 from pybatchd.common.platform.windows.accounts.local_accounts import Account
 from pybatchd.common.platform.windows.api.process_handles import ProcessHandle

@@ -1,6 +1,6 @@
 """Probes that could outlive a startd that was killed."""
 
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.pool_folders import PoolFolders
 from pybatchd.common.platform.windows.api.job_objects import take_descendants_with_us
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 
-from pybatchd.common.platform.portable.job_process import Command, CpuShare, FamilyEndedError, Reading
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.job_process import Command, CpuShare, FamilyEndedError, Reading
+from pybatchd.common.platform.pool_folders import PoolFolders
 from pybatchd.common.platform.windows.api.job_objects import JobObject
 from pybatchd.common.platform.windows.api.process_handles import TICKS_PER_SECOND, ProcessHandle
 from pybatchd.common.platform.windows.api.win32 import function
+from pybatchd.common.platform.windows.process.detached import kill_tree
 from pybatchd.common.platform.windows.process.signals import KILL
 from pybatchd.common.platform.windows.process.spawn import Child, Ending
 
@@ -93,13 +93,7 @@ class ProcessFamily:
 
     def hang_up(self, guest: Child, kills: bool) -> None:
         """Kill a guest and its descendants, since Windows has no signal for a lost terminal."""
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            first = psutil.Process(guest.pid)
-            for process in [first, *first.children(recursive=True)]:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+        kill_tree(guest.pid)
 
     def start(self, command: Command, keeps_thread: bool = False) -> Child:
         if self.has_ended:

@@ -11,7 +11,7 @@ import winreg
 from pathlib import Path
 
 from pybatchd.common.base.errors import UserError
-from pybatchd.common.platform.portable.pool_folders import PoolFolders
+from pybatchd.common.platform.pool_folders import PoolFolders
 from pybatchd.common.platform.windows.accounts import authority, directory, logons
 from pybatchd.common.platform.windows.accounts.local_accounts import Account
 from pybatchd.common.platform.windows.api import access

@@ -1,1 +1,0 @@
-"""Types that the Linux and the Windows implementations share."""
