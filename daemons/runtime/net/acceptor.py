@@ -86,7 +86,7 @@ class Acceptor:
                 nursery.start_soon(run_session, link, serve)
 
     async def _serve(self, link: Link, unauthenticated: Unauthenticated, pool: PoolMembership | None) -> None:
-        with unauthenticated.waiting(link, link.source), trio.fail_after(GREETING_TIMEOUT_S):
+        with unauthenticated.waiting(link), trio.fail_after(GREETING_TIMEOUT_S):
             holder = await pool.accept_tls(link) if pool else None
             hello = await self._receive_hello(link, holder)
             if pool and holder:

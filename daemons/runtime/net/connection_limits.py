@@ -25,23 +25,22 @@ class Unauthenticated:
         self._by_source: dict[str, dict[Link, None]] = {}
 
     @contextlib.contextmanager
-    def waiting(self, link: Link, source: str) -> Iterator[None]:
-        self._by_source.setdefault(source, {})[link] = None
+    def waiting(self, link: Link) -> Iterator[None]:
+        self._by_source.setdefault(link.source, {})[link] = None
         if sum(map(len, self._by_source.values())) > MAX_UNAUTHENTICATED:
-            busiest = max(self._by_source, key=lambda each: len(self._by_source[each]))
-            oldest = next(iter(self._by_source[busiest]))
-            self._remove(oldest, busiest)
+            oldest = next(iter(max(self._by_source.values(), key=len)))
+            self._remove(oldest)
             oldest.close("too many connections have not said who they are")
         try:
             yield
         finally:
-            self._remove(link, source)
+            self._remove(link)
 
-    def _remove(self, link: Link, source: str) -> None:
-        links = self._by_source.get(source, {})
+    def _remove(self, link: Link) -> None:
+        links = self._by_source.get(link.source, {})
         links.pop(link, None)
         if not links:
-            self._by_source.pop(source, None)
+            self._by_source.pop(link.source, None)
 
 
 class ConnectionLimits:
