@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from pybatchd.common.platform.portable.job_process import Command
+from pybatchd.common.platform.job_process import Command
 from pybatchd.common.platform.windows.api.job_objects import JobObject
 from pybatchd.common.platform.windows.api.user_files import remove_tree
 from pybatchd.common.platform.windows.process.detached import real_python
