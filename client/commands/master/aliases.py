@@ -25,7 +25,7 @@ COMMAND = Command(
     'pymaster aliases ~/condor-names && export PATH="$HOME/condor-names:$PATH" PYTHONPATH=~/condor-names',
 )
 
-_NOT_HTCONDORS = ("pyjob_status", "pymaster", "pyoverflow", "pyrun", "pyweb")
+_NOT_HTCONDORS = ("pyjob_status", "pymaster", "pyoverflow", "pyrerun", "pyrun", "pyusage", "pyweb")
 _LARGEST_LAUNCHER_BYTES = 2**20
 _MODULE_HEADING = "# `pymaster aliases` wrote this module, which stands in for HTCondor's.\n"
 _MODULE = """\

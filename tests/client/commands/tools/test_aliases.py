@@ -4,7 +4,7 @@ def test_the_aliases_run_our_commands_and_can_be_written_again(pool):
     folder = pool.work / "new" / "bin"
     names = {path.name.removeprefix("condor_") for path in folder.iterdir()}
     assert {"submit", "submit_dag", "q", "rm", "history", "wait", "status"} <= names
-    assert not names & {"master", "run"}
+    assert not names & {"master", "rerun", "run", "usage"}
     assert pool.run(folder / "condor_version").stdout.startswith("$CondorVersion: ")
 
 
