@@ -4,6 +4,7 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.codes import HoldCode, JobStatus
+from pybatchd.common.protocol.messages.batches import QueryUsage
 from pybatchd.common.protocol.messages.claims import ClaimGranted, Demand, ReleaseClaim, WatchDemand
 from pybatchd.common.protocol.messages.queue import (
     Acted,
@@ -160,6 +161,7 @@ def test_the_quick_way_of_recording_first_runs_gives_the_same_ads_and_events(
             sorted(ads, key=lambda ad: ad["ProcId"]),
             "".join(each.text for each in schedd.sent(AppendLog)),
             counts,
+            [round(each.core_s, 6) for each in schedd.ask(schedd.alice, QueryUsage()).usage],
         )
 
     quick = outcome("quick")
