@@ -9,12 +9,12 @@ import attrs
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.protocol.frames import PROTOCOL_VERSION
 from pybatchd.common.protocol.messages.owner_files import OpenJobFiles, ServeJobFiles
-from pybatchd.common.protocol.messages.session import Hello, Refusal
+from pybatchd.common.protocol.messages.session import Hello
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.net.endpoint import Dial
 from pybatchd.daemons.runtime.net.link import Link, next_request
 from pybatchd.daemons.runtime.net.relay import copy_both_ways, dial_patiently
-from pybatchd.daemons.schedd.requests.authorization import NotOwnerError
+from pybatchd.daemons.schedd.requests.authorization import refusal_for
 from pybatchd.daemons.schedd.requests.job_streams import JobStreams
 from pybatchd.daemons.schedd.workers import ShadowWanted
 
@@ -40,4 +40,4 @@ class FileRelay:
                 onward.send(ServeJobFiles(job))
                 await copy_both_ways(link, onward)
         except UserError as error:
-            link.send(Refusal(error.problem, error.remedy, is_denied=isinstance(error, NotOwnerError)))
+            link.send(refusal_for(error))

@@ -120,7 +120,7 @@ class JobActions:
             self._executors.send_orders(run)
 
     def end_run(self, job: Job, run: Run) -> None:
-        """Part the job from its run, and log the events that waited for the run's end."""
+        """Detach the job from its run, and log the events that waited for the run's end."""
         self._executors.detach(job, run)
         for event in run.later_events:
             self._logs.record(job, event.number, event.details.flat())

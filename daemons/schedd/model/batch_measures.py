@@ -1,4 +1,4 @@
-"""What a batch's jobs took and used, and the request that would have done."""
+"""What a batch's jobs took and used, and the request that would have been enough."""
 
 from __future__ import annotations
 

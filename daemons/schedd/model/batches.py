@@ -177,7 +177,7 @@ class Batches:
             self._changes.ended.append(batch)
         return [each.id for each in changed.values() if not each.unfinished]
 
-    def give_up_on_all_but(self, cluster: int, queued: list[range], now: float) -> None:
+    def count_missing_as_unknown(self, cluster: int, queued: list[range], now: float) -> None:
         """Count as unknown those of the cluster's jobs that were never counted, and are not queued."""
         if (record := self.cluster(cluster)) and (batch := self.batch(record.batch)):
             cells = bytearray(self._cells(record))

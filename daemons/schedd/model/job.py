@@ -46,7 +46,7 @@ class CountKey(NamedTuple):
     owner: str | None
     submitter: str
     status: int
-    batch: str
+    batch_name: str
     size: int
 
 

@@ -67,7 +67,7 @@ class QueueCounts:
             _add(self._by_owner, (key.owner, key.status), change)
             _add_within(self.by_submitter, key.submitter, key.status, change)
         if cluster.ad.get("TotalSubmitProcs") != 1:
-            _add_within(self._by_cluster, cluster, (key.status, key.batch), change)
+            _add_within(self._by_cluster, cluster, (key.status, key.batch_name), change)
 
     def validate(self, entries: list[QueueEntry]) -> None:
         expected = QueueCounts()

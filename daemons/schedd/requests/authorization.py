@@ -8,6 +8,7 @@ from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.job.url_secrets import public_urls
 from pybatchd.common.pool.worker_names import REMOTE_DOMAIN, is_same_person
+from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model import QueueEntry, StepContext
 
@@ -27,6 +28,10 @@ _HIDDEN: dict[tuple[str, ...], dict[str, Expr]] = {
 
 class NotOwnerError(UserError):
     """The caller may not act on another user's job."""
+
+
+def refusal_for(error: UserError) -> Refusal:
+    return Refusal(error.problem, error.remedy, is_denied=isinstance(error, NotOwnerError))
 
 
 class Caller(NamedTuple):

@@ -14,15 +14,13 @@ from pybatchd.common.job.run_state import STARTED
 from pybatchd.common.protocol.frames import pack
 from pybatchd.common.protocol.messages import batches as asked
 from pybatchd.common.protocol.messages.queue import JobPage
-from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.schema import Message
-from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.model import SLICE, JobTable, StepContext
 from pybatchd.daemons.schedd.model.batch_records import BLOCK, Batch, ClusterRecord
 from pybatchd.daemons.schedd.model.batch_reports import BatchReports
 from pybatchd.daemons.schedd.model.usage import HOUR_S, charge
-from pybatchd.daemons.schedd.requests.authorization import Caller, caller_of
+from pybatchd.daemons.schedd.requests.authorization import Caller
 from pybatchd.daemons.schedd.requests.queries import PAGE_BYTES, parse_cursor, project
 
 BatchQuery = (
@@ -50,13 +48,7 @@ class BatchQueries:
     _table: JobTable
     _executors: Executors
 
-    def answer(self, peer: Peer, query: BatchQuery) -> Message:
-        try:
-            return self._answer(query, caller_of(peer, self._context))
-        except UserError as error:
-            return Refusal(error.problem, error.remedy)
-
-    def _answer(self, query: BatchQuery, caller: Caller) -> Message:
+    def answer(self, query: BatchQuery, caller: Caller) -> Message:
         reports = BatchReports(self._table)
         match query:
             case asked.FindBatches():

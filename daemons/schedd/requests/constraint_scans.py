@@ -9,10 +9,9 @@ import attrs
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import ActOnJobs, EditJobs
-from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model import JobRange, JobTable, StepContext
-from pybatchd.daemons.schedd.requests.authorization import Caller
+from pybatchd.daemons.schedd.requests.authorization import Caller, refusal_for
 from pybatchd.daemons.schedd.requests.selection import ScannedSelection, Selector
 
 _SLICE_COST = 20_000
@@ -57,7 +56,7 @@ class ConstraintScans:
                     continue
                 ready.append((peer, request))
             except UserError as error:
-                self._context.send(peer, Refusal(error.problem, error.remedy))
+                self._context.send(peer, refusal_for(error))
             del self._under_way[peer]
         return ready
 

@@ -28,7 +28,7 @@ class DagWatch:
     # All are indexed by the manager's cluster id.
     _watching: dict[int, Peer] = attrs.Factory(dict)
     _newcomers: set[int] = attrs.Factory(set)
-    _limits_told: dict[int, dict[str, int]] = attrs.Factory(dict)
+    _limits: dict[int, dict[str, int]] = attrs.Factory(dict)
     _changed: dict[int, dict[QueueEntry, None]] = attrs.Factory(dict)
 
     def watch(self, peer: Peer, parent: int, limits: dict[str, int]) -> None:
@@ -36,20 +36,20 @@ class DagWatch:
         limits = {name: limits[name] for name in LIMIT_ATTRIBUTES.values() if name in limits}
         if missing := {name: limit for name, limit in limits.items() if name not in manager.ad}:
             self._transaction.edit(manager).update(missing)
-        self._watching[parent] = peer
+        self._watching[parent], self._limits[parent] = peer, _limits_of(manager)
         self._newcomers.add(parent)
 
     def disconnected(self, peer: Peer) -> None:
         self._watching = {parent: each for parent, each in self._watching.items() if each is not peer}
-        self._limits_told = {parent: self._limits_told.get(parent, {}) for parent in self._watching}
+        self._limits = {parent: self._limits[parent] for parent in self._watching}
 
     def on_changed(self, job: QueueEntry) -> None:
         if job.cluster.parent in self._watching:
             self._changed.setdefault(job.cluster.parent, {})[job] = None
-        if job.id.cluster in self._watching and (
-            job.status is REMOVED or _limits_of(job) != self._limits_told.get(job.id.cluster)
-        ):
-            self._changed.setdefault(job.id.cluster, {})
+        if (parent := job.id.cluster) in self._watching and job.id.proc == 0:
+            before, self._limits[parent] = self._limits[parent], _limits_of(job)
+            if job.status is REMOVED or self._limits[parent] != before:
+                self._changed.setdefault(parent, {})
 
     def settle(self) -> None:
         """Store the final states of the children that have left, and send this step's changes."""
@@ -79,11 +79,9 @@ class DagWatch:
             # A held manager is being stopped, and must not act on children that were held along with it.
             return
         is_removed = manager is None or manager.status is REMOVED
-        self._limits_told[parent] = limits = _limits_of(manager) if manager else {}
         for start in range(0, len(states) or 1, SLICE):
-            message = ChildJobs(
-                states[start : start + SLICE], is_removed, start + SLICE >= len(states), limits
-            )
+            some, is_last = states[start : start + SLICE], start + SLICE >= len(states)
+            message = ChildJobs(some, is_removed, is_last, self._limits[parent])
             self._context.send(self._watching[parent], message)
 
 

@@ -11,16 +11,16 @@ from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages import queue as asked
 from pybatchd.common.protocol.messages.dag_nodes import DagNodesStored, QueryDagNodes, StoreDagNodes
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs
-from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.lifecycle.recalls import Recalls, silent_host_notes
-from pybatchd.daemons.schedd.model import JobTable, StepContext, Transaction
+from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import HELD
 from pybatchd.daemons.schedd.model.records import Order
-from pybatchd.daemons.schedd.requests.authorization import Caller, NotOwnerError, caller_of
+from pybatchd.daemons.schedd.requests.authorization import Caller, caller_of, refusal_for
+from pybatchd.daemons.schedd.requests.batch_queries import BatchQueries, BatchQuery
 from pybatchd.daemons.schedd.requests.bulk_actions import BulkActions
 from pybatchd.daemons.schedd.requests.constraint_scans import ConstraintScans
 from pybatchd.daemons.schedd.requests.dag_watch import DagWatch
@@ -42,7 +42,7 @@ _NEED_NO_RECALL = (
     asked.Action.VACATE_FORCE,
 )
 
-Query = asked.QueryJobs | QueryDagNodes | asked.CountJobs
+Query = asked.QueryJobs | QueryDagNodes | asked.CountJobs | BatchQuery
 
 
 @attrs.define
@@ -61,15 +61,17 @@ class RequestHandlers:
     _job_waits: JobWaits
     _scans: ConstraintScans
     _recalls: Recalls
+    _batch_queries: BatchQueries
 
     def serve(self, peer: Peer, request: Message) -> None:
+        caller = caller_of(peer, self._context)
         try:
             if isinstance(request, Query):
-                self._context.send(peer, self._look_up(peer, request))
+                self._context.send(peer, self._look_up(caller, request))
             elif isinstance(request, AwaitJobs):
                 self._job_waits.begin(peer, request)
             elif peer.account:
-                self._carry_out(peer, caller_of(peer, self._context), request)
+                self._carry_out(peer, caller, request)
             else:
                 raise UserError(
                     "from another host this queue can only be read.",
@@ -80,29 +82,27 @@ class RequestHandlers:
                 is_temporary = isinstance(error, TryLaterError)
                 self._context.send(peer, asked.SubmitRefused(request.key, error.problem, is_temporary))
             else:
-                is_denied = isinstance(error, NotOwnerError)
-                self._context.send(peer, Refusal(error.problem, error.remedy, is_denied=is_denied))
+                self._context.send(peer, refusal_for(error))
 
     def answer(self, peer: Peer, request: Message) -> Message | None:
         """Answer a query, or a submit that is already committed. Return None for what needs a change."""
+        caller = caller_of(peer, self._context)
         if isinstance(request, asked.Submit):
-            return self._submits.earlier_answer(caller_of(peer, self._context), request)
-        return self._look_up(peer, request) if isinstance(request, Query) else None
+            return self._submits.earlier_answer(caller, request)
+        try:
+            return self._look_up(caller, request) if isinstance(request, Query) else None
+        except UserError as error:
+            return refusal_for(error)
 
-    def _look_up(self, peer: Peer, query: Query) -> Message:
-        if isinstance(query, asked.QueryJobs):
-            return self._page(peer, query)
+    def _look_up(self, caller: Caller, query: Query) -> Message:
+        if isinstance(query, BatchQuery):
+            return self._batch_queries.answer(query, caller)
         if isinstance(query, QueryDagNodes):
             return self._table.archive.dag_nodes(query)
-        counts = [asked.OwnersJobs(*each) for each in self._table.current_counts().by_owner()]
-        return asked.JobCounts(counts)
-
-    def _page(self, peer: Peer, query: asked.QueryJobs) -> Message:
-        caller = caller_of(peer, self._context)
-        try:
-            jobs, cursor = page_of(query, caller, self._table, self._context.now.wall)
-        except UserError as error:
-            return Refusal(error.problem, error.remedy)
+        if isinstance(query, asked.CountJobs):
+            counts = self._table.current_counts().by_owner()
+            return asked.JobCounts([asked.OwnersJobs(*each) for each in counts])
+        jobs, cursor = page_of(query, caller, self._table, self._context.now.wall)
         shadow = None if caller.is_super_user else worker_name("shadow", caller.user, is_system_pool=True)
         return asked.JobPage(jobs, cursor, self._logs.warnings(shadow))
 
@@ -134,9 +134,7 @@ class RequestHandlers:
         if isinstance(request, asked.EditJobs):
             check_request(request)
             request.selection.ids += reruns_sharing_cap(request, self._table, self._transaction.batches)
-        jobs = Selector(request.selection, caller, self._context.now.wall).select(
-            self._table, self._transaction
-        )
+        jobs = self._select(caller, request.selection)
         is_harmless = isinstance(request, asked.ActOnJobs) and request.action in _NEED_NO_RECALL
         if not is_harmless and self._recalls.must_wait(peer, request, jobs):
             return
@@ -153,6 +151,9 @@ class RequestHandlers:
             order = Order(request.action, reason, HoldCode.USER_REQUEST.value, subcode)
             self._bulk_actions.begin(order, jobs, peer, notes)
 
+    def _select(self, caller: Caller, selection: asked.Selection) -> list[QueueEntry]:
+        return Selector(selection, caller, self._context.now.wall).select(self._table, self._transaction)
+
     def _watch(self, peer: Peer, caller: Caller, request: asked.WatchChildren) -> None:
         manager = self._table.find(JobId(request.parent, 0))
         if manager is None:
@@ -162,7 +163,7 @@ class RequestHandlers:
             self._dag_watch.watch(peer, request.parent, request.limits)
 
     def _let_spooled_jobs_run(self, caller: Caller, selection: asked.Selection) -> asked.Acted:
-        jobs = Selector(selection, caller, self._context.now.wall).select(self._table, self._transaction)
+        jobs = self._select(caller, selection)
         waiting = [job for job in jobs if job.awaits_its_inputs]
         for job in waiting:
             ad = self._transaction.edit(job)

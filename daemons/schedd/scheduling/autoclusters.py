@@ -170,7 +170,7 @@ class Autoclusters:
         return sum(each.size for each in candidates) + unseen
 
     def read_also(self, names: Iterable[str]) -> None:
-        """Add job attributes that slots read, and part the jobs that differ in them."""
+        """Add job attributes that slots read, and separate the jobs that differ in them."""
         widened = self._read_by_slots.union(names)
         if widened != self._read_by_slots:
             self._read_by_slots = widened

@@ -89,7 +89,7 @@ class IdleJobs:
     def take(self, job: QueueEntry, most: int, claim: tuple[str, str] | None) -> list[Job]:
         """Take an idle job out of its autocluster to start it, or up to `most` jobs from a range's front.
 
-        `claim` is the executor and the id of the claim that will run them, or None for our own starter.
+        `claim` is the executor and the id of the claim that will run them, or None if each needs its own.
         """
         if not self._throttles.has_room_for(job, claim):
             # Other claims have used up its cap's room in this step.

@@ -71,7 +71,7 @@ def _count_past_jobs(
         batches.count_ended(cluster, ended, ended_at)
     for row in db.execute("SELECT ad FROM jobs WHERE cluster = ?", (cluster,)):
         _charge_past_runs(usage, _ad(row, shared))
-    batches.give_up_on_all_but(cluster, _queued(db, cluster), ended_at)
+    batches.count_missing_as_unknown(cluster, _queued(db, cluster), ended_at)
     tables.write(changes)
     db.executemany("UPDATE history SET failed = 1 WHERE position = ?", failed)
 

@@ -43,7 +43,7 @@ _QUIET_S = 3.0
 
 
 @attrs.define
-class _Quota:
+class _Tally:
     """Counts the notifications of one cluster, or of all the nodes of one DAG, up to their limit."""
 
     job: QueueEntry
@@ -60,8 +60,8 @@ class Notifications:
     _table: JobTable
     _transaction: Transaction
     _outbox: Outbox
-    # The keys are the cluster whose end closes a quota, and whether the quota is for its children.
-    _quotas: dict[int, dict[bool, _Quota]] = attrs.Factory(dict)
+    # The keys are the cluster whose end closes a tally, and whether the tally is for its children.
+    _tallies: dict[int, dict[bool, _Tally]] = attrs.Factory(dict)
     # When to look whether each batch has only held jobs left, the earliest first.
     _quiet_at: OrderedDict[int, float] = attrs.Factory(OrderedDict)
 
@@ -85,27 +85,27 @@ class Notifications:
     def notify(self, job: QueueEntry, event: str, reason: str = "") -> None:
         if event not in _EVENTS.get(job.ad.integer("JobNotification"), ()):
             return
-        quota, most = self._quota_of(job), self._context.settings.max_notifications
-        if quota.sent >= most:
-            quota.withheld[event] += job.size
+        tally, most = self._tally_of(job), self._context.settings.max_notifications
+        if tally.sent >= most:
+            tally.withheld[event] += job.size
             return
-        quota.sent += 1
-        quota.withheld += Counter({event: job.size - 1})
+        tally.sent += 1
+        tally.withheld += Counter({event: job.size - 1})
         headline = f"Job {job.id} {_VERBS.get(event, event)}"
         lines = [f"{headline}. {reason}", "", *_details(job.ad)]
-        if quota.sent == most:
+        if tally.sent == most:
             lines += ["", "Further notifications of its cluster or DAG are summed up when that has ended."]
         addresses = self._addresses_in(job.ad.string("NotifyUser") or job.ad.string("Owner"), str(job.id))
         self._send(job, str(job.id), event, addresses, headline, lines)
 
     def on_cluster_ended(self, cluster: int) -> None:
         """Send a summary of the notifications that were withheld for the cluster or its children."""
-        for quota in self._quotas.pop(cluster, {}).values():
-            if quota.withheld:
+        for tally in self._tallies.pop(cluster, {}).values():
+            if tally.withheld:
                 headline = f"Cluster {cluster} has ended"
-                counts = [f"{event}: {count}" for event, count in sorted(quota.withheld.items())]
-                lines = [f"{headline}. Besides the {quota.sent} that were sent, its events were:", *counts]
-                self._send(quota.job, str(cluster), "summary", quota.addresses, headline, lines)
+                counts = [f"{event}: {count}" for event, count in sorted(tally.withheld.items())]
+                lines = [f"{headline}. Besides the {tally.sent} that were sent, its events were:", *counts]
+                self._send(tally.job, str(cluster), "summary", tally.addresses, headline, lines)
 
     def settle(self) -> None:
         """Store the message of each batch that has ended, or in which only held jobs are left."""
@@ -151,7 +151,7 @@ class Notifications:
         self._quiet_at[batch] = self._context.now.steady + _QUIET_S
 
     def _is_stuck(self, batch: int) -> bool:
-        """Whether only held jobs are left, and one of them by a mishap."""
+        """Whether only held jobs are left, and one of them was not held on purpose."""
         counts, with_holds = self._table.current_counts(), []
         for cluster in self._table.clusters_of(batch):
             statuses = counts.statuses_of(cluster).keys()
@@ -171,15 +171,15 @@ class Notifications:
             self._context.warn("notification_not_sent", job=about, reason=reason)
         return self._context.settings.can_notify
 
-    def _quota_of(self, job: QueueEntry) -> _Quota:
+    def _tally_of(self, job: QueueEntry) -> _Tally:
         parent = job.cluster.parent
         cluster = parent if parent is not None and parent in self._table.clusters else job.id.cluster
-        quotas, is_child = self._quotas.setdefault(cluster, {}), cluster == parent
-        if is_child not in quotas:
+        tallies, is_child = self._tallies.setdefault(cluster, {}), cluster == parent
+        if is_child not in tallies:
             names = job.ad.string("NotifyUser") or job.ad.string("Owner")
-            quotas[is_child] = _Quota(job, self._addresses_in(names, str(job.id)))
+            tallies[is_child] = _Tally(job, self._addresses_in(names, str(job.id)))
             self._can_notify(str(job.id))
-        return quotas[is_child]
+        return tallies[is_child]
 
     def _addresses_in(self, text: str, about: str) -> list[str]:
         try:

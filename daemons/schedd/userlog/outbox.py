@@ -82,7 +82,7 @@ class Outbox:
         )
 
     def try_all_again(self) -> None:
-        """End every pause, because the configuration may have been mended."""
+        """End every pause, because the configuration may have been fixed."""
         for queue in self._queues.values():
             queue.retry_at, queue.idle_until = {}, 0.0
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
-from pybatchd.common.protocol.messages.claims import ClaimGranted
+from pybatchd.common.protocol.messages.claims import ClaimGranted, WatchDemand, node_kind_id
 from pybatchd.common.protocol.messages.queue import Action, EditJobs, Selection
 from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunOutcome, RunsEnded, StartBundle
 from pybatchd.common.protocol.messages.session import Refusal
@@ -56,6 +56,21 @@ def test_a_cap_holds_and_can_be_raised_lowered_and_lifted(farm):
         assert len(farm.running()) == left
     farm.edit("1", JobMaxRunning=-1)
     assert len(farm.running()) == 8
+
+
+def test_parallel_nodes_that_are_matched_in_one_round_keep_to_their_dags_cap(farm):
+    model = farm.model
+    model.submit(JobMaxRunning=1, **MANAGER)
+    for priority in (1, 2):
+        model.submit(parent=1, JobUniverse=11, MaxHosts=1, NodeAttributes="[{}]", JobPrio=priority)
+    (demand,) = model.tell(model.connect(Role.NEGOTIATOR), WatchDemand("epoch", []))
+    kinds = [node_kind_id(each.id, 0) for each in demand.autoclusters]
+    assert len(kinds) == 2
+
+    model.tell(
+        farm.startd, *(ClaimGranted(each, "epoch", "alice@lab", each, ClassAd(SLOT)) for each in kinds)
+    )
+    assert len(model.sent_runs()) == 1
 
 
 @pytest.mark.parametrize("clusters", [1, 12])
