@@ -27,6 +27,9 @@ _MAX_AWAITED = 1000
 _MAX_NAMED = 10
 _WAY_OUT = "To start it regardless, set its `after` to none with pyqedit."
 
+# The values of JobAfter and JobAfterAny.
+_Key = tuple[object, object]
+
 
 def is_waiting(job: ClassAd) -> bool:
     return (AFTER in job or AFTER_ANY in job) and MET not in job
@@ -63,11 +66,12 @@ class AfterWaits:
     _table: JobTable
     _transaction: Transaction
     _actions: JobActions
-    # The waiting jobs by awaited cluster. A rerun is listed under the cluster whose rows it runs again.
-    _waiting: dict[int, dict[QueueEntry, None]] = attrs.Factory(dict)
-    _listed_under: dict[QueueEntry, list[int]] = attrs.Factory(dict)
-    # The verdicts of this pass by the text of the wait, since a cluster's jobs mostly share theirs.
-    _verdicts: dict[tuple[object, object], _Verdict] = attrs.Factory(dict)
+    _waits: dict[_Key, _Wait] = attrs.Factory(dict)
+    _wait_of: dict[QueueEntry, _Wait] = attrs.Factory(dict)
+    # The waits by awaited cluster. A rerun is listed under the cluster whose rows it runs again.
+    _waiting: dict[int, dict[_Wait, None]] = attrs.Factory(dict)
+    # The verdicts of this pass.
+    _verdicts: dict[_Key, _Verdict] = attrs.Factory(dict)
 
     def begin_pass(self, ended_clusters: Iterable[int]) -> None:
         """Prepare to see changed jobs. The rows of `ended_clusters` have just all ended."""
@@ -76,18 +80,25 @@ class AfterWaits:
             self.reconsider(cluster)
 
     def reconsider(self, cluster: int) -> None:
-        if record := self._transaction.batches.cluster(cluster):
-            self._table.dirty.update(self._waiting.get(record.first_cluster, {}))
+        """Mark dirty the jobs whose wait may change because the cluster has ended, or is a new rerun."""
+        batches = self._transaction.batches
+        if record := batches.cluster(cluster):
+            for wait in self._waiting.get(record.first_cluster, ()):
+                if not wait.goes_on_after(record, batches):
+                    self._table.dirty.update(wait.jobs)
 
     def on_changed(self, job: QueueEntry) -> None:
-        if job in self._listed_under:
+        if job in self._wait_of:
             self._unlist(job)
         if job.run or job.status not in (IDLE, HELD) or not is_waiting(job.ad) or job not in self._table:
             return
         if isinstance(job, JobRange) and job.differs_in((AFTER, AFTER_ANY)):
             # Its jobs are materialized, and then each waits for its own clusters.
             return
-        verdict = self._verdict(job.ad)
+        key = job.ad.get(AFTER), job.ad.get(AFTER_ANY)
+        if key not in self._verdicts:
+            self._verdicts[key] = _judge(job.ad, self._transaction.batches)
+        verdict = self._verdicts[key]
         if awaits_a_rerun(job) and not verdict.failure:
             self._actions.release(job, "no job that it waits for is a failure any more")
         if not (verdict.unfinished or verdict.failure):
@@ -97,12 +108,10 @@ class AfterWaits:
             self._actions.hold(job, verdict.failure, HoldCode.AWAITED_CLUSTER_FAILED)
         elif awaits_a_rerun(job) and job.ad.get("HoldReason") != verdict.failure:
             self._transaction.edit(job)["HoldReason"] = verdict.failure
-        self._listed_under[job] = verdict.first_clusters
-        for cluster in verdict.first_clusters:
-            self._waiting.setdefault(cluster, {})[job] = None
+        self._list(job, key, verdict)
 
     def why_waiting(self, job: QueueEntry) -> UnmatchedReason | None:
-        if job not in self._listed_under:
+        if job not in self._wait_of:
             return None
         unfinished = _judge(job.ad, self._transaction.batches).unfinished
         details = [
@@ -115,25 +124,60 @@ class AfterWaits:
         return UnmatchedReason(Cause.AFTER, brief, details)
 
     def validate(self, entries: list[QueueEntry]) -> None:
-        listed = {(cluster, job) for cluster, jobs in self._waiting.items() for job in jobs}
-        assert listed == {(each, job) for job, its in self._listed_under.items() for each in its}, (
+        waits = self._waits.values()
+        listed = {(cluster, wait) for cluster, its in self._waiting.items() for wait in its}
+        assert listed == {(each, wait) for wait in waits for each in wait.verdict.first_clusters}, (
             "the index of waits is wrong"
         )
+        assert self._wait_of == {job: wait for wait in waits for job in wait.jobs}, "a waiting job is lost"
         for job in entries:
-            if job.status is IDLE and is_waiting(job.ad) and job in self._listed_under:
+            if job.status is IDLE and is_waiting(job.ad) and job in self._wait_of:
                 assert _judge(job.ad, self._transaction.batches).unfinished, f"{job.id} would wait for ever"
 
-    def _verdict(self, job: ClassAd) -> _Verdict:
-        key = job.get(AFTER), job.get(AFTER_ANY)
-        if key not in self._verdicts:
-            self._verdicts[key] = _judge(job, self._transaction.batches)
-        return self._verdicts[key]
+    def _list(self, job: QueueEntry, key: _Key, verdict: _Verdict) -> None:
+        wait = self._waits.get(key)
+        if wait is None:
+            wait = self._waits[key] = _Wait(key, _Verdict())
+        if wait.verdict is not verdict:
+            self._set_verdict(wait, verdict)
+        wait.jobs[job], self._wait_of[job] = None, wait
 
     def _unlist(self, job: QueueEntry) -> None:
-        for cluster in self._listed_under.pop(job):
-            del self._waiting[cluster][job]
+        wait = self._wait_of.pop(job)
+        del wait.jobs[job]
+        if not wait.jobs:
+            self._set_verdict(self._waits.pop(wait.key), _Verdict())
+
+    def _set_verdict(self, wait: _Wait, verdict: _Verdict) -> None:
+        for cluster in wait.verdict.first_clusters:
+            del self._waiting[cluster][wait]
             if not self._waiting[cluster]:
                 del self._waiting[cluster]
+        wait.verdict, wait.unfinished = verdict, [record.id for record, _ in verdict.unfinished]
+        for cluster in verdict.first_clusters:
+            self._waiting.setdefault(cluster, {})[wait] = None
+
+
+@attrs.define(eq=False)
+class _Wait:
+    """The jobs that wait for the same clusters, and their latest verdict."""
+
+    key: _Key
+    verdict: _Verdict
+    jobs: dict[QueueEntry, None] = attrs.Factory(dict)
+    # The awaited clusters that had not ended when they were last looked at.
+    unfinished: list[int] = attrs.Factory(list)
+
+    def goes_on_after(self, changed: ClusterRecord, batches: Batches) -> bool:
+        """Whether a cluster's change leaves the jobs as they are. Most ends in a wait for many do."""
+        must_succeed = bool(self.key[0])
+        if changed.unfinished or (must_succeed and _failure_of(changed, batches)):
+            return False
+        while self.unfinished:
+            if (record := batches.cluster(self.unfinished[-1])) and record.unfinished:
+                return True
+            self.unfinished.pop()
+        return False
 
 
 @attrs.define

@@ -127,7 +127,8 @@ class BatchQueries:
         wanted, limit = {name.lower() for name in query.projection}, min(query.limit or SLICE, _ROWS_IN_PAGE)
         page: list[ClassAd] = []
         size = 0
-        for proc in self._procs_in(batch, record, procs, query.states):
+        named = (proc for proc in query.procs if proc in procs)
+        for proc in named if query.procs else self._procs_in(batch, record, procs, query.states):
             if len(page) >= max(limit, 1) or size > PAGE_BYTES:
                 return JobPage(page, str(JobId(record.id, proc)), [])
             ad = reports.latest_ad(JobId(record.id, proc))
