@@ -128,7 +128,8 @@ class RunLauncher:
         job = autocluster.first()
         assert isinstance(job, Job)
         self._context.work_on(job)
-        self._idle.discard(job)
+        if not self._idle.take(job, 1, None):
+            return
         if order := self._policy.before_start(job):
             self._actions.apply(job, order)
             return
