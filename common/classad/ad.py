@@ -90,7 +90,7 @@ class ClassAd:
             raise KeyError(name)
 
     def pop(self, name: str) -> Attribute | None:
-        """Removes and returns the ad's own attribute, if it has one. The parent keeps its own."""
+        """Remove and return the ad's own attribute, if it has one. The parent keeps its own."""
         key = name.lower()
         if key not in self._spellings:
             return None
@@ -208,10 +208,8 @@ class ClassAd:
         value = self.evaluate(name, target, now) if type(plain) is Expr else plain
         return float(value) if isinstance(value, (int, float)) and not math.isnan(value) else default
 
-    def boolean(
-        self, name: str, default: bool = False, *, target: ClassAd | None = None, now: float | None = None
-    ) -> bool:
+    def boolean(self, name: str, default: bool = False) -> bool:
         """Evaluate to a boolean. A number is true unless it is zero."""
         plain = self.get(name)
-        value = self.evaluate(name, target, now) if type(plain) is Expr else plain
+        value = self.evaluate(name) if type(plain) is Expr else plain
         return bool(value) if isinstance(value, (int, float)) else default

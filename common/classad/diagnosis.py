@@ -96,7 +96,7 @@ def _kind(value: Value) -> str:
 
 
 def _blame(step: Step, evaluation: Evaluation) -> str:
-    """Follows the bad value down to the part that it came from."""
+    """Follow the bad value down to the part that it came from."""
     kind = _kind(step.value)
     while True:
         try:

@@ -171,7 +171,7 @@ def target_of(ad: ClassAd, my: ClassAd, target: ClassAd) -> ClassAd:
 
 
 def find_scoped(key: str, ad: ClassAd, target: ClassAd) -> Found | None:
-    """Looks in an ad, then in the ads around it."""
+    """Look in an ad, then in the ads around it."""
     while (attribute := ad.find(key)) is None:
         if not isinstance(ad, NestedAd):
             return None

@@ -50,7 +50,7 @@ _remembered_line = lru_cache(maxsize=1024, typed=True)(_line)
 
 
 def parse_long(text: str, path: str) -> list[ClassAd]:
-    """Reads ads of `Name = value` lines. A blank line ends an ad, and `#` starts a line of comment."""
+    """Read ads of `Name = value` lines. A blank line ends an ad, and `#` starts a line of comment."""
     ads: list[dict[str, Attribute]] = [{}]
     for number, raw_line in enumerate(text.split("\n"), start=1):
         line = raw_line.strip()

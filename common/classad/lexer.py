@@ -19,8 +19,6 @@ class Token(NamedTuple):
 
 
 CONSTANT_WORDS = frozenset({"true", "false", "undefined", "error"})
-# These are constants only in the line form, which users write. `MY.no` and `'no'` still name attributes.
-YES_AND_NO = {"yes": True, "no": False}
 OPERATOR_WORDS = {"is": "=?=", "isnt": "=!="}
 
 _GRAMMAR = r"""

@@ -33,7 +33,6 @@ class TextCache(dict[str, Made]):
     def __init__(
         self, make: Callable[[str], Made], extra_weight: Callable[[Made], int] = lambda made: 0
     ) -> None:
-        super().__init__()
         self._make = make
         self._extra_weight = extra_weight
         self._characters = 0

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable
 from functools import cache
 
+# These are constants only in the line form, which users write. `MY.no` and `'no'` still name attributes.
+YES_AND_NO = {"yes": True, "no": False}
 NAMED_ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 
 

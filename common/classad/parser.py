@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from pybatchd.common.classad.lexer import YES_AND_NO, Token, tokenize
+from pybatchd.common.classad.lexer import Token, tokenize
 from pybatchd.common.classad.limits import MAX_NESTING, MAX_TREE_DEPTH, TextCache
+from pybatchd.common.classad.literals import YES_AND_NO
 from pybatchd.common.classad.tree import (
     Call,
     Chain,

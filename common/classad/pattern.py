@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from pybatchd.common.base.gc_pause import gc_paused
 from pybatchd.common.classad.evaluation import AbortError, Evaluation
 from pybatchd.common.classad.limits import MAX_PATTERN_SECONDS, MAX_PATTERN_SIZE, TextCache
 from pybatchd.common.classad.literals import to_bytes
@@ -65,7 +64,7 @@ def _unrolled_size(source: bytes, extended: bool) -> int:
 
 
 def _compile(key: str) -> tuple[regex.Pattern[bytes], int]:
-    """Compiles `options/pattern`, and says how much its counted repeats add to its size."""
+    """Compile `options/pattern`, and say how much its counted repeats add to its size."""
     import regex
 
     letters, _, text = key.partition("/")
@@ -83,26 +82,13 @@ def _compile(key: str) -> tuple[regex.Pattern[bytes], int]:
 _COMPILED = TextCache(_compile, lambda made: made[1] * _COST_PER_CHARACTER)
 
 
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Turn off garbage collection, since in a large process one collection exceeds the time limit."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
 class Pattern:
     """A pattern whose work is charged to an evaluation. Raises ValueError if it does not compile."""
 
     def __init__(self, evaluation: Evaluation, text: str, options: str) -> None:
         if len(text) > MAX_PATTERN_SIZE:
             raise ValueError("the pattern is too large")
-        self._run = evaluation
+        self._evaluation = evaluation
         # The cost is charged even on a cache hit, so that a result never depends on the cache.
         evaluation.spend(len(text) * _COST_PER_CHARACTER)
         letters = "".join([letter for letter in "imsx" if letter in options])
@@ -112,21 +98,22 @@ class Pattern:
     def matches(self, subject: bytes) -> Iterator[regex.Match[bytes]]:
         started = time.thread_time()
         try:
-            for match in self._compiled.finditer(subject, timeout=self._run.pattern_seconds_left):
+            for match in self._compiled.finditer(subject, timeout=self._evaluation.pattern_seconds_left):
                 started = self._charge_since(started)
                 yield match
         except (TimeoutError, MemoryError):
-            self._run.pattern_seconds_left = 0.0
+            self._evaluation.pattern_seconds_left = 0.0
             raise AbortError(_TOO_SLOW) from None
         self._charge_since(started)
 
     def _charge_since(self, started: float) -> float:
         now = time.thread_time()
-        self._run.pattern_seconds_left -= now - started
-        if self._run.pattern_seconds_left <= 0:
+        self._evaluation.pattern_seconds_left -= now - started
+        if self._evaluation.pattern_seconds_left <= 0:
             raise AbortError(_TOO_SLOW)
         return now
 
     def is_in(self, subject: str) -> bool:
-        with uninterrupted():
+        # In a large process, one garbage collection would exceed the time limit.
+        with gc_paused():
             return next(self.matches(to_bytes(subject)), None) is not None

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pybatchd.common.classad.ad import ClassAd
 from pybatchd.common.classad.evaluation import Deferred
-from pybatchd.common.classad.lexer import CONSTANT_WORDS, OPERATOR_WORDS, YES_AND_NO
-from pybatchd.common.classad.literals import octal_escapes, quote, quote_line_form, real_text
+from pybatchd.common.classad.lexer import CONSTANT_WORDS, OPERATOR_WORDS
+from pybatchd.common.classad.literals import YES_AND_NO, octal_escapes, quote, quote_line_form, real_text
 from pybatchd.common.classad.parser import tree_of
 from pybatchd.common.classad.tree import (
     Call,

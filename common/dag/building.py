@@ -13,7 +13,7 @@ from pybatchd.common.dag.dag_options import DagWideCommands
 from pybatchd.common.dag.file_cache import FileCache
 from pybatchd.common.dag.model import Dag, Dependency, Description, Node, NodeKind, Variable
 from pybatchd.common.dag.pins import Pins, connect
-from pybatchd.common.dag.problems import Problems, did_you_mean
+from pybatchd.common.dag.problems import MAX_NAMES_TO_GUESS_FROM, Problems, did_you_mean, quoted
 from pybatchd.common.dag.sources import Source
 from pybatchd.common.dag.statements import (
     ALL_NODES,
@@ -26,14 +26,11 @@ from pybatchd.common.dag.statements import (
     Pin,
     SetOnDag,
     SetOnNode,
-    Unsupported,
 )
-from pybatchd.common.dag.words import quoted
 
 # One short line can reach every node, through ALL_NODES or a splice's name.
 MAX_NODE_REFERENCES = 20_000_000
 MAX_NAME_CHARS = 256 * 2**20
-_MAX_NAMES_TO_GUESS_FROM = 2000
 _MAX_UNUSED_LIMITS_REPORTED = 20
 _FIELDS_OF_ORDINARY_NODES = ("category", "done", "abort")
 
@@ -94,7 +91,7 @@ class Builder:
     def _check_category_limits(self) -> None:
         """Report each MAXJOBS whose category no node has, since a misspelt one would limit nothing."""
         used = {node.category for node in self._dag.nodes if node.category}
-        unlimited = sorted(used - self._limit_lines.keys())[:_MAX_NAMES_TO_GUESS_FROM]
+        unlimited = sorted(used - self._limit_lines.keys())[:MAX_NAMES_TO_GUESS_FROM]
         unused = [category for category in self._limit_lines if category not in used]
         for category in unused[:_MAX_UNUSED_LIMITS_REPORTED]:
             where, problem = self._limit_lines[category], f"No node has the category {quoted(category)}."
@@ -141,16 +138,11 @@ class Builder:
                 self._add_description(statement, scope)
             elif isinstance(statement, SetOnDag):
                 self._dag_wide.apply(statement, scope.folder, in_splice=scope.is_splice)
-            elif isinstance(statement, Unsupported):
-                self._refuse_to_run(statement)
             elif inserted := source.inserted.get(statement.where):
                 if statement.splice:
                     self._add_splice(statement, inserted, scope)
                 else:
                     self._declare(inserted, scope)
-
-    def _refuse_to_run(self, line: Unsupported) -> None:
-        self._problems.refuse(line.where, f"{line.keyword} is not supported.", line.remedy)
 
     def _is_free(self, name: str, where: Location, scope: _Scope) -> bool:
         index = self._dag.index_of.get(scope.prefix + name)
@@ -186,7 +178,9 @@ class Builder:
         if line.kind is NodeKind.FINAL:
             self._dag.final = index
         elif line.kind is NodeKind.PROVISIONER:
-            self._refuse_to_run(Unsupported(line.where, "PROVISIONER", "Use a SERVICE node or a first JOB."))
+            self._problems.refuse(
+                line.where, "PROVISIONER is not supported.", "Use a SERVICE node or a first JOB."
+            )
         if line.done:
             self._problems.refuse(line.where, f"A {line.kind.value} node cannot be DONE.", "Write NOOP.")
         return True
@@ -277,7 +271,7 @@ class Builder:
         if name.startswith("#"):
             return "Put a comment on a line of its own."
         guess = ""
-        if len(scope.ordinary_nodes) * (len(self._problems.errors) // 20 + 1) <= _MAX_NAMES_TO_GUESS_FROM:
+        if len(scope.ordinary_nodes) * (len(self._problems.errors) // 20 + 1) <= MAX_NAMES_TO_GUESS_FROM:
             known = (self._dag.nodes[index].name.removeprefix(scope.prefix) for index in scope.ordinary_nodes)
             guess = did_you_mean(name, known)
         return guess or "Declare it with JOB. Letter case counts."

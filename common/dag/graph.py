@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 from pybatchd.common.dag.model import Dag
 
@@ -20,7 +21,7 @@ class Frontier:
         self._finished = bytearray(len(dag.nodes))
         self._parents_left = [len(dependency.parents) for dependency in dag.dependencies]
         self._dependencies_left = [0] * len(dag.nodes)
-        self._leading_from = _dependencies_by_parent(dag)
+        self._leading_from = dependencies_by_node(dag, "parents")
         for dependency in dag.dependencies:
             for child in dependency.children:
                 self._dependencies_left[child] += 1
@@ -67,11 +68,12 @@ class Frontier:
         return futile
 
 
-def _dependencies_by_parent(dag: Dag) -> list[list[int]]:
+def dependencies_by_node(dag: Dag, side: Literal["parents", "children"]) -> list[list[int]]:
+    """Return, for each node, the numbers of the dependencies that have it on this side."""
     numbers: list[list[int]] = [[] for _ in dag.nodes]
     for number, dependency in enumerate(dag.dependencies):
-        for parent in dependency.parents:
-            numbers[parent].append(number)
+        for node in getattr(dependency, side):
+            numbers[node].append(number)
     return numbers
 
 
@@ -111,6 +113,6 @@ def find_cycle(dag: Dag) -> list[int]:
 def count_edges(dag: Dag) -> int:
     """Return the number of different (parent, child) pairs."""
     total = 0
-    for numbers, parents in Counter(map(tuple, _dependencies_by_parent(dag))).items():
+    for numbers, parents in Counter(map(tuple, dependencies_by_node(dag, "parents"))).items():
         total += parents * len({child for number in numbers for child in dag.dependencies[number].children})
     return total

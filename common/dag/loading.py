@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import Location, Notice, UserError, in_reading_order
+from pybatchd.common.base.gc_pause import gc_paused
 from pybatchd.common.base.paths import folder_of, resolve
 from pybatchd.common.dag.building import Builder
 from pybatchd.common.dag.file_cache import FileCache
@@ -42,19 +41,8 @@ class DagReport(NamedTuple):
         return [*self.errors, Notice(problem, "Remove one of these dependencies.", Location(self.dag.path))]
 
 
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Turn off the garbage collector, whose scans take a third of the time to load a large DAG."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_gc_paused()
+# The garbage collector would take a third of the time to load a large DAG.
+@gc_paused()
 def check_dag(
     path: str,
     folder: str = ".",
@@ -70,11 +58,8 @@ def check_dag(
     `more_paths` are DAG files to run beside it. With `in_own_folders`, each file's paths are relative to it.
     """
     folder = resolve(folder, ".")
-    dag, problems = (
-        Dag(resolve(folder, path), more_paths=[resolve(folder, p) for p in more_paths]),
-        Problems(),
-    )
-    files = files or FileCache()
+    dag = Dag(resolve(folder, path), more_paths=[resolve(folder, p) for p in more_paths])
+    problems, files = Problems(), files or FileCache()
     try:
         reader = SourceReader(problems, allow_plus, files)
         places = [(p, folder_of(p) if in_own_folders else folder) for p in (dag.path, *dag.more_paths)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.dag.model import Dag, Dependency
-from pybatchd.common.dag.words import quoted
+from pybatchd.common.dag.problems import quoted
 
 # The nodes on each pin, by its number.
 Pins = dict[int, dict[int, None]]

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from pybatchd.common.base.errors import Location, Notice, UserError
 from pybatchd.common.base.spelling import nearest
-from pybatchd.common.dag.words import quoted
 
 MAX_ERRORS = 10_000
+MAX_NAMES_TO_GUESS_FROM = 2000
 
 
 class LimitReachedError(Exception):
@@ -47,3 +47,9 @@ def as_one_error(faults: list[Notice]) -> UserError:
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     guess = nearest(word, known)
     return f"Did you mean {quoted(guess)}?" if guess else ""
+
+
+def quoted(word: str) -> str:
+    """Quote and shorten a user's word for a message."""
+    short = word if len(word) <= 80 else word[:77] + "..."
+    return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in short) + '"'

@@ -10,11 +10,8 @@ from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.dag.graph import Frontier
 from pybatchd.common.dag.loading import check_dag
 from pybatchd.common.dag.model import Dag, Node, NodeKind
-from pybatchd.common.dag.problems import did_you_mean
+from pybatchd.common.dag.problems import MAX_NAMES_TO_GUESS_FROM, did_you_mean, quoted
 from pybatchd.common.dag.rescue import retire_rescues
-from pybatchd.common.dag.words import quoted
-
-_MAX_NAMES_TO_GUESS_FROM = 2000
 
 
 def mark_for_rerun(dag: Dag, patterns: Sequence[str]) -> list[Node]:
@@ -46,6 +43,6 @@ def _matching(dag: Dag, pattern: str) -> list[int]:
         return [dag.index_of[pattern]]
     if found := [index for name, index in dag.index_of.items() if fnmatchcase(name, pattern)]:
         return found
-    guess = did_you_mean(pattern, dag.index_of) if len(dag.nodes) <= _MAX_NAMES_TO_GUESS_FROM else ""
+    guess = did_you_mean(pattern, dag.index_of) if len(dag.nodes) <= MAX_NAMES_TO_GUESS_FROM else ""
     remedy = guess or "Give a node's name, or a pattern with * ? [] as in the shell. Letter case counts."
     raise UserError(f"No node matches -rerun {quoted(pattern)}.", remedy, Location(dag.path))

@@ -12,10 +12,9 @@ from pybatchd.common.base.paths import base_name, folder_of
 from pybatchd.common.dag.file_cache import FileCache, read_plain_file, replace_file
 from pybatchd.common.dag.kept_jobs import read_kept_jobs
 from pybatchd.common.dag.model import Dag, Retry
-from pybatchd.common.dag.problems import LimitReachedError, Problems
+from pybatchd.common.dag.problems import LimitReachedError, Problems, quoted
 from pybatchd.common.dag.statements import SetOnNode
 from pybatchd.common.dag.syntax import parse_statements
-from pybatchd.common.dag.words import quoted
 
 # The default of DAGMAN_MAX_RESCUE_NUM.
 MAX_RESCUE_NUMBER = 100
@@ -85,8 +84,8 @@ def _read_lines(path: str, files: FileCache) -> list[SetOnNode]:
         statements = parse_statements(files.read(path, "rescue file"), path, problems)
     except LimitReachedError:
         statements = []
-    if problems.errors:
-        first = problems.errors[0]
+    if faults := problems.errors + problems.refusals:
+        first = faults[0]
         raise UserError(first.problem, f"Fix the line. Or: {_START_AFRESH}", first.where)
     lines = []
     for statement in statements:

@@ -112,23 +112,6 @@ class SetOnDag(NamedTuple):
     value: ConfigFile | JobstateLog | JobAttribute | Environment | StatusFile | DotFile
 
 
-class Unsupported(NamedTuple):
-    """A command that HTCondor has and we lack. Ignoring it would make the workflow run wrongly."""
-
-    where: Location
-    keyword: str
-    remedy: str
-
-
 Statement = (
-    DeclareNode
-    | DeclareDescription
-    | Insert
-    | Link
-    | Connect
-    | Pin
-    | SetOnNode
-    | LimitCategory
-    | SetOnDag
-    | Unsupported
+    DeclareNode | DeclareDescription | Insert | Link | Connect | Pin | SetOnNode | LimitCategory | SetOnDag
 )

@@ -21,7 +21,7 @@ from pybatchd.common.dag.model import (
     StatusFile,
     Variable,
 )
-from pybatchd.common.dag.problems import Problems, did_you_mean
+from pybatchd.common.dag.problems import Problems, did_you_mean, quoted
 from pybatchd.common.dag.statements import (
     ALL_NODES,
     ConfigFile,
@@ -39,9 +39,8 @@ from pybatchd.common.dag.statements import (
     SetOnDag,
     SetOnNode,
     Statement,
-    Unsupported,
 )
-from pybatchd.common.dag.words import Lines, Words, quoted
+from pybatchd.common.dag.words import Lines, Words
 from pybatchd.common.job.environment import split_delimited_environment
 
 _RESERVED_NAMES = ("PARENT", "CHILD", ALL_NODES)
@@ -53,7 +52,7 @@ def parse_statements(text: str, path: str, problems: Problems, allow_plus: bool 
     statements = []
     lines = Lines(text, path)
     for line, where in lines:
-        words = Words(line, where, lines, problems.warnings, problems.refusals)
+        words = Words(line, where, lines, problems)
         keyword = usage = ""
         try:
             first = words.next()
@@ -301,9 +300,9 @@ def _save_point_file(words: Words) -> None:
     )
 
 
-def _tolerance(words: Words) -> Unsupported:
+def _tolerance(words: Words) -> None:
     words.rest()
-    return Unsupported(words.where, "TOLERANCE", "Give each job a node, with a POST script that judges it.")
+    words.refuse("TOLERANCE is not supported.", "Give each job a node, with a POST script that judges it.")
 
 
 def _connect(words: Words) -> Connect:

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 
 from pybatchd.common.base.durations import parse_duration
-from pybatchd.common.base.errors import Location, Notice, UserError
+from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.dag.model import Description
+from pybatchd.common.dag.problems import Problems, quoted
 
 _QUOTED = r"""(?:"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')"""
 _WORD = rf"""(?:[^\s"']+|{_QUOTED})+"""
@@ -21,12 +22,6 @@ _SCRIPT_WORD = re.compile(r"""'([^']*)'(?!\S)|"([^"]*)"(?!\S)|(\S+)""")
 _LEADING_INTEGER = re.compile(r"[+-]?[0-9]{1,20}")
 _COMMENT_MARKS = ("#", "//")
 _INT32 = range(-(2**31), 2**31)
-
-
-def quoted(word: str) -> str:
-    """Quote and shorten a user's word for a message."""
-    short = word if len(word) <= 80 else word[:77] + "..."
-    return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in short) + '"'
 
 
 class Lines:
@@ -66,22 +61,19 @@ class Lines:
 class Words:
     """Reads a command from left to right. The caller adds the location to its UserErrors."""
 
-    def __init__(
-        self, text: str, where: Location, lines: Lines, warnings: list[Notice], refusals: list[Notice]
-    ) -> None:
+    def __init__(self, text: str, where: Location, lines: Lines, problems: Problems) -> None:
         self.where = where
         self._text = text
         self._at = 0
         self._lines = lines
-        self._warnings = warnings
-        self._refusals = refusals
+        self._problems = problems
 
     def warn(self, problem: str, remedy: str = "") -> None:
-        self._warnings.append(Notice(problem, remedy, self.where))
+        self._problems.warn(self.where, problem, remedy)
 
     def refuse(self, problem: str, remedy: str = "") -> None:
         """Record that the line is valid for HTCondor, but cannot do what its author meant."""
-        self._refusals.append(Notice(problem, remedy, self.where))
+        self._problems.refuse(self.where, problem, remedy)
 
     def next(self) -> str:
         """Return the next word as written, with its quotes, or "" at the end."""

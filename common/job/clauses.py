@@ -17,7 +17,7 @@ _ALWAYS_OURS = "(TARGET.Cpus >= RequestCpus)"
 
 class Clause(NamedTuple):
     node: Node
-    # By the submit, for a request, the platform or the files.
+    # Whether the submit added it, for a request, the platform or the files.
     is_added: bool = False
 
     def __str__(self) -> str:
@@ -25,7 +25,7 @@ class Clause(NamedTuple):
 
 
 def clauses_of(requirements: Attribute) -> list[Clause]:
-    """The parts that must all hold. An expression that no submit completed is all the user's."""
+    """Return the parts that must all hold. An expression that no submit completed is all the user's."""
     try:
         parts = _operands(attribute_tree(requirements))
     except ParseError:
@@ -40,7 +40,7 @@ def clauses_of(requirements: Attribute) -> list[Clause]:
 
 
 def joined(clauses: list[Clause]) -> Expr:
-    """The expression of which these are the clauses."""
+    """Return the expression that has these clauses."""
     users = " && ".join(f"({clause})" for clause in clauses if not clause.is_added)
     added = [f"({clause})" for clause in clauses if clause.is_added]
     return Expr(" && ".join([f"({users})", *added] if users else added) or "true")

@@ -26,7 +26,7 @@ def split_file_list(text: str) -> list[str]:
 
 
 def is_url(name: str) -> bool:
-    return _URL.match(name) is not None
+    return "://" in name and _URL.match(name) is not None
 
 
 class UrlParts(NamedTuple):

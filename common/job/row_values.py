@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import json
+
 from pybatchd.common.classad import ClassAd
 
 _MAX_VALUE_CHARS = 1000
+_quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def pack_row_values(values: dict[str, str]) -> str:
-    import json
-
-    cut = {name: value[:_MAX_VALUE_CHARS] for name, value in values.items()}
+    pairs = [f"{_quote(name)}:{_quote(value[:_MAX_VALUE_CHARS])}" for name, value in values.items()]
     # A dollar sign is escaped, so that `$$()` in a value is not filled in when the job is matched.
-    return json.dumps(cut, ensure_ascii=False, separators=(",", ":")).replace("$", "\\u0024")
+    return "{" + ",".join(pairs).replace("$", "\\u0024") + "}"
 
 
 def row_values_of(job: ClassAd) -> dict[str, str]:
-    import json
-
     try:
         values = json.loads(job.string("RowValues", "{}"))
     except (ValueError, RecursionError):

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros import limits
-from pybatchd.common.macros.references import Reference, split, split_outside_brackets, variable_name
+from pybatchd.common.macros.references import NAME, Reference, split, split_outside_brackets, variable_name
 
 if TYPE_CHECKING:
     from pybatchd.common.macros.table import MacroTable
-
-_NAME = re.compile(r"[A-Za-z0-9_./]*")
 
 
 class Trace:
@@ -92,10 +89,9 @@ class Expansion:
 
     def value(self, name: str) -> str | None:
         """Return a macro's expanded value, or None if it is not defined."""
-        text, where = self._look_up(name)
+        text, where = self._look_up(key := name.lower())
         if text is None or "$" not in text:
             return text
-        key = name.lower()
         if key in self._open:
             loop = " -> ".join([*self._open[self._open.index(key) :], key]).upper()
             raise UserError(
@@ -106,8 +102,7 @@ class Expansion:
         self._open.pop()
         return text
 
-    def _look_up(self, name: str) -> tuple[str | None, Location | None]:
-        key = name.lower()
+    def _look_up(self, key: str) -> tuple[str | None, Location | None]:
         self.trace.names.add(key)
         if key in self._variables:
             return self._variables[key], None
@@ -125,6 +120,8 @@ class Expansion:
 
     def _reference(self, reference: Reference) -> str:
         self.count(1)
+        if reference.key:
+            return "$" if reference.key == "dollar" else self.value(reference.key) or ""
         if reference.function not in ("", "ENV"):
             # The functions are imported late, because most files call none.
             from pybatchd.common.macros.functions import call
@@ -132,7 +129,7 @@ class Expansion:
             return call(reference, self)
         name, *default = split_outside_brackets(reference.body, ":", 1)
         name = self.text(name)
-        if not _NAME.fullmatch(name):
+        if name and not NAME.fullmatch(name):
             # A table's column may be named by its heading. Any other such text, as in `$(ls -l)`, stays.
             if reference.function or variable_name(name).lower() not in self._variables:
                 return str(Reference(reference.function, ":".join([name, *map(self.text, default)])))
@@ -145,6 +142,6 @@ class Expansion:
         if not default and name.lower() == "dollar":
             return "$"
         value = self.value(name)
-        if default and not value and not self._look_up(name)[0]:
+        if default and not value and not self._look_up(name.lower())[0]:
             return self.text(default[0])
         return value or ""

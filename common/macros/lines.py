@@ -29,8 +29,8 @@ class Lines:
         while self._taken < len(self._lines):
             text = self._take_trimmed()
             if text and text[0] != "#":
-                where = self._place()
-                if text := self._continued(text):
+                where = self._fixed or Location(self._path, self._taken)
+                if text[-1] != "\\" or (text := self._continued(text)):
                     return Line(text, where)
         return None
 
@@ -47,9 +47,6 @@ class Lines:
     def _take_trimmed(self) -> str:
         self._taken += 1
         return self._lines[self._taken - 1].strip(BLANKS)
-
-    def _place(self) -> Location:
-        return self._fixed or Location(self._path, self._taken)
 
 
 def excerpt(text: str) -> str:

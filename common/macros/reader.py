@@ -13,12 +13,12 @@ from pybatchd.common.macros import limits
 from pybatchd.common.macros.conditions import Branches, holds
 from pybatchd.common.macros.expansion import Trace
 from pybatchd.common.macros.lines import BLANKS, Line, Lines, excerpt
+from pybatchd.common.macros.references import NAME
 from pybatchd.common.macros.table import MacroTable
 from pybatchd.common.macros.templates import fill_arguments, parse_uses
 
 # The first word, any further words, the operator, and the rest.
 _STATEMENT = re.compile(r"([^\s=:]*+)\s*+((?>(?:[^=:@]|@(?!=))*))(@=|[=:]|)\s*+(.*)", re.ASCII | re.DOTALL)
-_NAME = re.compile(r"[A-Za-z0-9_./]+")
 _BRANCH_WORDS = frozenset({"if", "elif", "else", "endif"})
 
 
@@ -142,7 +142,7 @@ class Reader:
             name, text = f"MY.{name[1:]}", text if name[0] == "+" else ""
         if self._statement and name.lower() == "queue":
             raise UserError("`queue` takes no equals sign.", f"Write `queue {excerpt(text)}`.", where)
-        if not _NAME.fullmatch(name):
+        if not NAME.fullmatch(name):
             raise UserError(
                 f"{excerpt(name)!r} cannot be a name." if name else "The name is missing from this line.",
                 "Write `name = value`, with only ASCII letters, digits, _ and . in the name.",

@@ -13,6 +13,7 @@ _START = re.compile(
     r"\$\$|\$(|ENV|INT|REAL|STRING|EVAL|SUBSTR|CHOICE|RANDOM_CHOICE|RANDOM_INTEGER|BASENAME|DIRNAME"
     r"|F[abdfnpquwxABDFNPQUWX]*)\("
 )
+NAME = re.compile(r"[A-Za-z0-9_./]+")
 _BRACKET = re.compile(r"[()]")
 _CACHED_CHARS = 2000
 
@@ -20,6 +21,8 @@ _CACHED_CHARS = 2000
 class Reference(NamedTuple):
     function: str  # Empty for a plain $(NAME).
     body: str
+    # The name in lower case, if the whole reference is a plain $(NAME).
+    key: str = ""
 
     def __str__(self) -> str:
         return f"${self.function}({self.body})"
@@ -60,7 +63,8 @@ def _split(text: str) -> tuple[str | Reference, ...]:
             continue
         if start.start() > done:
             parts.append(text[done : start.start()])
-        parts.append(Reference(start[1], text[start.end() : end]))
+        function, body = start[1], text[start.end() : end]
+        parts.append(Reference(function, body, body.lower() if not function and NAME.fullmatch(body) else ""))
         done = end + 1
     if done < len(text):
         parts.append(text[done:])

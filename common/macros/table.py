@@ -33,17 +33,18 @@ class MacroTable:
         self.seed = ""
         self._scopes = [scope.lower() for scope in scopes]
         self._prefixes: list[str] = []
-        self._definitions: dict[str, Definition] = {}
+        # The definitions by lower-case name, in the order of first definition. Only the table changes it.
+        self.by_key: dict[str, Definition] = {}
         self._unshared: set[str] = set()
 
     @property
     def size(self) -> int:
-        return len(self._definitions)
+        return len(self.by_key)
 
     def define(self, name: str, text: str, where: Location, trace: Trace | None = None) -> None:
         """Set a macro. A reference to its own name takes the value so far; all others wait for expansion."""
         key = name.lower()
-        if "$" in text:
+        if "$" in text and key.rpartition(".")[2] in text.lower():
             work, written = Trace(), len(text)
             try:
                 text = self._without_self_references(key, text, 0, work)
@@ -51,31 +52,31 @@ class MacroTable:
                 raise UserError(error.problem, error.remedy, error.where or where) from None
             if trace:
                 # Appending to a long list frees its earlier text, unless a copy of the table has that.
-                freed = len(self._definitions[key].text) if key in self._unshared else 0
+                freed = len(self.by_key[key].text) if key in self._unshared else 0
                 trace.characters += max(0, len(text) - written - freed)
                 trace.references += work.references
         self._unshared.add(key)
-        self._definitions[key] = Definition(name, text, where)
+        self.by_key[key] = Definition(name, text, where)
 
     def define_literal(self, name: str, text: str, where: Location) -> None:
         """Set a macro to text, such as a path, in which a dollar sign means nothing."""
-        self._definitions[name.lower()] = Definition(name, literal(text), where)
+        self.by_key[name.lower()] = Definition(name, literal(text), where)
 
     def get(self, name: str) -> Definition | None:
         key = name.lower()
         for prefix in self._prefixes:
-            if definition := self._definitions.get(prefix + key):
+            if definition := self.by_key.get(prefix + key):
                 return definition
-        return self._definitions.get(key)
+        return self.by_key.get(key)
 
     def definitions(self) -> list[Definition]:
-        return list(self._definitions.values())
+        return list(self.by_key.values())
 
     def copy(self, prefer: Sequence[str] | None = None) -> MacroTable:
         """Return an independent copy. `prefer` lists the scopes whose definitions win, best first."""
         table = MacroTable(self.environment, self.cwd, self._scopes)
         table._prefixes = self._prefixes if prefer is None else [f"{scope.lower()}." for scope in prefer]
-        table._definitions = dict(self._definitions)
+        table.by_key = dict(self.by_key)
         self._unshared.clear()
         return table
 
@@ -93,7 +94,7 @@ class MacroTable:
         variables: Mapping[str, str] | None = None,
         trace: Trace | None = None,
     ) -> str:
-        return Expansion(self, variables, trace).text_at(text, where)
+        return Expansion(self, variables, trace).text_at(text, where) if "$" in text else text
 
     def _without_self_references(self, key: str, text: str, depth: int, work: Trace) -> str:
         # In SCHEDD.X, both $(SCHEDD.X) and $(X) mean the value so far.
@@ -124,5 +125,5 @@ class MacroTable:
             text = self.expand(str(reference), trace=work)
             work.check_total(0, None)
             return literal(text)
-        earlier = self._definitions.get(key) or self.get(name)
+        earlier = self.by_key.get(key) or self.get(name)
         return (earlier.text if earlier else "") or "".join(default)

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from itertools import groupby
 
 from pybatchd.common.base.errors import Notice, UserError
-from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.ids import MAX_EXPANDED_JOBS
 from pybatchd.common.submit.cluster import Cluster
-from pybatchd.common.submit.job_builder import JobBuilder, Statement, Submission
+from pybatchd.common.submit.job_builder import Statement, Submission
 from pybatchd.common.submit.job_series import JobSeries, differences_from
 
 _SENT_BEFORE_A_TEMPLATE = 100
+_PARALLEL = ("parallel", str(Universe.PARALLEL.value))
 _LIMITS = {"JobMaterializeLimit": "max_materialize", "JobMaterializeMaxIdle": "max_idle"}
 
 
@@ -37,8 +37,7 @@ def expand(
 
 def _is_parallel(statement: Statement) -> bool:
     line = statement.macros.get("universe") or statement.macros.get("jobuniverse")
-    name = statement.macros.expand(line.text, line.where).strip().lower() if line else ""
-    return name in ("parallel", str(Universe.PARALLEL.value))
+    return line is not None and statement.macros.expand(line.text, line.where).strip().lower() in _PARALLEL
 
 
 def _plain_clusters(
@@ -50,23 +49,24 @@ def _plain_clusters(
         # As in HTCondor, only a changed line starts a new cluster, not a changed macro inside it.
         line = statement.macros.get("executable") or statement.macros.get("cmd")
         if not clusters or ((line and line.text) != program and not submission.context.one_cluster):
-            clusters.append(Cluster(next_cluster_id(), ClassAd(), [], []))
+            series = JobSeries(statement, submission, cluster_id := next_cluster_id(), 0)
+            clusters.append(Cluster(cluster_id, series.first, [], []))
             program = line and line.text
-        _add_jobs(clusters[-1], statement, JobBuilder(statement, submission))
+        else:
+            series = JobSeries(statement, submission, clusters[-1].id, clusters[-1].size)
+        _add_jobs(clusters[-1], statement, series)
     return clusters
 
 
-def _add_jobs(cluster: Cluster, statement: Statement, builder: JobBuilder) -> None:
-    series = JobSeries(statement.queue, builder, cluster.id, cluster.size)
-    if not cluster.procs:
-        cluster.ad.update(series.first)
+def _add_jobs(cluster: Cluster, statement: Statement, series: JobSeries) -> None:
+    submission = series.builder.submission
     shared = differences_from(series.first, cluster.ad) if cluster.procs else {}
     count = statement.queue.jobs
-    checked = min(count, builder.submission.template_after or count)
+    checked = min(count, submission.template_after or count)
     limits = [keyword for name, keyword in _LIMITS.items() if name in series.first]
     changes = series.changes_in(range(checked))
     obstacle = "only pysubmit and the Python API can apply it"
-    if builder.submission.template_after and (checked < count or limits):
+    if submission.template_after and (checked < count or limits):
         from pybatchd.common.submit import job_templates
 
         if not (obstacle := job_templates.obstacle(statement, series, changes)):
@@ -74,18 +74,18 @@ def _add_jobs(cluster: Cluster, statement: Statement, builder: JobBuilder) -> No
             cluster.procs.extend(shared | each for each in changes[:kept])
             if kept < count:
                 cluster.templates.append(job_templates.template_of(statement, series, shared, changes, kept))
-            builder.submission.expanded += kept
+            submission.expanded += kept
             return
-    for keyword in limits if builder.context.check_files and cluster.size + count > 1 else ():
+    for keyword in limits if submission.context.check_files and cluster.size + count > 1 else ():
         problem = f"{keyword} has no effect, because {obstacle}."
         notice = Notice(problem, "Use concurrency_limits to bound how many run.", statement.queue.where)
         # Without max_idle the same jobs run at the same times, but max_materialize bounds how many run.
         if keyword == "max_idle":
-            builder.submission.warn(notice)
+            submission.warn(notice)
         elif cluster.size + count > series.first.integer("JobMaterializeLimit"):
             raise UserError(*notice)
-    builder.submission.expanded += count
-    if builder.submission.template_after and builder.submission.expanded > MAX_EXPANDED_JOBS:
+    submission.expanded += count
+    if submission.template_after and submission.expanded > MAX_EXPANDED_JOBS:
         raise UserError(
             f"At most {MAX_EXPANDED_JOBS:,} jobs of one submit can be sent one by one"
             + (f", as these must be because {obstacle}." if checked < count else "."),

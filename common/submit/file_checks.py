@@ -6,25 +6,26 @@ import contextlib
 import os
 import stat
 from collections.abc import Callable
-from functools import lru_cache
 
 from pybatchd.common.base import paths
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.classad.limits import TextCache
 from pybatchd.common.submit.values import CURLY_QUOTES, KB, OWN_LINE
 from pybatchd.common.transfer.folder_walk import entries_below
 
-_REMEMBERED_PATHS = 4096
+_HEAD_BYTES = 16384
 
 
 class Disk:
     """The file checks of one submit, whose results are cached."""
 
     def __init__(self) -> None:
-        remember = lru_cache(maxsize=_REMEMBERED_PATHS)
-        self.input_kb: Callable[[str], int] = remember(_input_kb)
-        self.program: Callable[[str], tuple[int, bytes]] = remember(_program)
-        self.listing: Callable[[str], list[str]] = remember(_listing)
-        self.can_write_in: Callable[[str], bool] = remember(_can_write_in)
+        self.input_kb: Callable[[str], int] = TextCache(_input_kb).__getitem__
+        self.program: Callable[[str], tuple[int, bytes]] = TextCache(
+            _program, lambda p: len(p[1])
+        ).__getitem__
+        self.listing: Callable[[str], list[str]] = TextCache(_listing).__getitem__
+        self.can_write_in: Callable[[str], bool] = TextCache(_can_write_in).__getitem__
 
     def check_folder(self, path: str) -> None:
         if not os.path.isdir(path):
@@ -69,15 +70,15 @@ class UnseenDisk(Disk):
 
 def _can_write_in(folder: str) -> bool:
     """Whether files can be made in the folder. If it is missing, its nearest existing parent decides."""
-    while not os.path.lexists(folder) and folder != paths.folder_of(folder):
+    while not os.path.isdir(folder):
+        if os.path.lexists(folder) or folder == paths.folder_of(folder):
+            raise UserError(f"{folder} is not a folder.", "Correct the name.")
         if (name := paths.base_name(folder)).startswith(("~", "$")):
             raise UserError(
                 f"There is no folder {folder}, and no shell expands {name} here.",
                 "Write the full path, or use $ENV(NAME), as in $ENV(HOME).",
             )
         folder = paths.folder_of(folder)
-    if not os.path.isdir(folder):
-        raise UserError(f"{folder} is not a folder.", "Correct the name.")
     return os.access(folder, os.W_OK)
 
 
@@ -110,7 +111,7 @@ def _input_kb(path: str) -> int:
 
 
 def _program(path: str) -> tuple[int, bytes]:
-    """Return the size of an executable in KB, and its first line."""
+    """Return the size of an executable in KB and, if it is a script, its first lines."""
     try:
         status = os.stat(path)
     except OSError as error:
@@ -120,8 +121,9 @@ def _program(path: str) -> tuple[int, bytes]:
     if not status.st_size:
         raise UserError(f"The executable {path} is empty.", "Check that it was saved.")
     # A program may be executable without being readable.
-    with contextlib.suppress(OSError), open(path, "rb") as program:
-        return _kb(status), program.readline(256)
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as program:
+        if (head := program.read(_HEAD_BYTES)).startswith(b"#"):
+            return _kb(status), head
     return _kb(status), b""
 
 

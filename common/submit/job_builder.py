@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from pybatchd.common.base.errors import Location, Notice, TypoNotice, UserError
@@ -22,8 +23,7 @@ from pybatchd.common.submit.typos import typos_in
 T = TypeVar("T")
 
 PREDEFINED = Location("<predefined>")
-_JOB_NUMBERS = ("process", "procid", "step", "row", "itemindex", "jobid")
-NUMBER_MACROS = ("cluster", "clusterid", *_JOB_NUMBERS)
+NUMBER_MACROS = ("cluster", "clusterid", "process", "procid", "step", "row", "itemindex", "jobid")
 
 _CUSTOM = re.compile(r"my\..+|request_[^_].+")
 _FULL_PATH_FUNCTION = re.compile(r"\$F[A-Za-z]*[fF]")
@@ -58,11 +58,6 @@ class Submission:
     def warn(self, notice: Notice) -> None:
         self.notices.setdefault((notice.where, notice.remedy), notice)
 
-    def note(self, trace: Trace, where: Location) -> None:
-        """Add one keyword's expansion to the whole."""
-        self.trace.add(trace)
-        self.trace.check_total(self.jobs * REFERENCES_PER_JOB, where)
-
 
 class JobBuilder:
     """Steps through the jobs of one queue statement. Keywords go by their names in the keyword table.
@@ -75,49 +70,51 @@ class JobBuilder:
         self.context = submission.context
         self.disk = submission.disk
         self.varies = False
-        self.queued = statement.queue.jobs
-        self._queue = statement.queue
+        self.queue = statement.queue
         self._macros = statement.macros.copy()
-        self._item_names = [name.lower() for name in self._queue.names]
-        self.definitions = [each for each in self._macros.definitions() if each.where is not PREDEFINED]
-        stated = {definition.name.lower(): definition for definition in self.definitions}
-        self._numbers = [
-            (index, name)
-            for index, name in enumerate(NUMBER_MACROS)
-            if name not in stated and name not in self._item_names
-        ]
-        self._per_job = {*self._item_names, *(name for _, name in self._numbers if name in _JOB_NUMBERS)}
+        item_keys = [name.lower() for name in self.queue.names]
+        stated = {key: each for key, each in self._macros.by_key.items() if each.where is not PREDEFINED}
+        self.definitions = stated.values()
+        # The user's own macro or variable of such a name replaces the number.
+        self._replaced = (stated.keys() | item_keys).intersection(NUMBER_MACROS)
+        self._per_job = (set(NUMBER_MACROS[2:]) - self._replaced).union(item_keys)
+        self._item: dict[str, str] = {}
         self._variables: dict[str, str] = {}
         self._row = -1
         self._constant: dict[str, str] = {}
         self._varying: dict[str, str] = {}
+        # The keywords read so far whose values may differ from job to job.
+        self.varying_keywords: set[str] = set()
         self._folder_matters = False
-        self._calls_full_path = any(_FULL_PATH_FUNCTION.search(each.text) for each in self.definitions)
-        loop = {name.lower(): Definition(name, f"$({name})", self._queue.where) for name in self._queue.names}
+        loop = {name.lower(): Definition(name, f"$({name})", self.queue.where) for name in self.queue.names}
         self.given = _keywords_among(stated | loop)
 
     def move_to(self, cluster: int, proc: int, row: int, step: int) -> None:
         self.submission.jobs += 1
-        numbers = (cluster, cluster, proc, proc, step, row, row, f"{cluster}.{proc}")
-        for index, name in self._numbers:
-            self._variables[name] = str(numbers[index])
         if row != self._row:
-            self._row = row
-            self._variables.update(zip(self._item_names, self._queue.fields(row), strict=True))
+            self._row, self._item = row, self.queue.variables(row)
+        c, p, r = str(cluster), str(proc), str(row)
+        self._variables = {
+            "cluster": c, "clusterid": c, "process": p, "procid": p,
+            "step": str(step), "row": r, "itemindex": r, "jobid": f"{c}.{p}",
+        }  # fmt: skip
+        for name in self._replaced:
+            del self._variables[name]
+        self._variables.update(self._item)
         self._varying.clear()
-        self._macros.seed = f"{self.submission.seed} {cluster}.{proc}"
+        self._macros.seed = f"{self.submission.seed} {c}.{p}"
         self._macros.cwd = self.context.cwd if self._folder_matters else self._macros.cwd
 
     def row_values(self) -> dict[str, str]:
         """Return what the queue statement's variables are for this job."""
-        self.varies |= bool(self._item_names)
-        row = {name: self._variables[name.lower()] for name in self._queue.names}
+        self.varies |= bool(self._item)
+        row = {name: self._item[name.lower()] for name in self.queue.names}
         for name, text in row.items():
             # A function is left as written, since it may be random. So is a fault in a value that is unused.
             if "$(" in text and "$" not in text.replace("$(", ""):
                 with suppress(UserError):
                     row[name] = self._macros.expand(
-                        text, self._queue.where, variables=self._variables, trace=Trace()
+                        text, self.queue.where, variables=self._variables, trace=Trace()
                     )
         return row
 
@@ -126,9 +123,9 @@ class JobBuilder:
         self._macros.cwd = folder
         self._folder_matters = self.varies and self._calls_full_path
 
-    def varying_keywords(self) -> list[str]:
-        """Return the keywords read so far whose values may differ from job to job."""
-        return list(self._varying)
+    @cached_property
+    def _calls_full_path(self) -> bool:
+        return any(_FULL_PATH_FUNCTION.search(each.text) for each in self.definitions)
 
     def text(self, keyword: str) -> str:
         """Return the keyword's expanded value, or "" if it has none."""
@@ -181,7 +178,7 @@ class JobBuilder:
 
     def notice(self, keyword: str, problem: str, remedy: str) -> Notice:
         if keyword not in self.given:
-            return Notice(problem, remedy, self._queue.where)
+            return Notice(problem, remedy, self.queue.where)
         name, _, where = self.given[keyword]
         name = f"+{name[3:]}" if keyword.startswith("my.") else name
         return Notice(f"`{name} = {excerpt(self.text(keyword))}`: {problem}", remedy, where)
@@ -190,13 +187,19 @@ class JobBuilder:
         name, text, where = self.given[keyword]
         varies = False
         if "$" in text:
-            trace = Trace()
+            # Only a keyword's first expansion needs a trace of its own, to find out whether it varies.
+            total, varies = self.submission.trace, keyword in self.varying_keywords
+            trace = total if varies else Trace()
             text = self._macros.expand(text, where, variables=self._variables, trace=trace)
-            varies = trace.random or self._folder_matters or not self._per_job.isdisjoint(trace.names)
-            self.submission.note(trace, where)
+            if not varies:
+                varies = trace.random or self._folder_matters or not self._per_job.isdisjoint(trace.names)
+                total.add(trace)
+            total.check_total(self.submission.jobs * REFERENCES_PER_JOB, where)
         text = text.strip(BLANKS)
-        self.varies |= varies
-        known = self._varying if varies else self._constant
+        known = self._constant
+        if varies:
+            self.varies, known = True, self._varying
+            self.varying_keywords.add(keyword)
         known[keyword] = text
         if "\0" in text:
             raise UserError(f"The value of {name} has a NUL character.", "Save it as plain text.", where)
@@ -209,7 +212,7 @@ class JobBuilder:
     def _check_typing(self, keyword: str, text: str) -> None:
         """Refuse a typo in a line. The same characters in a queue item are data, and only draw a warning."""
         for mark, problem, remedy in typos_in(keyword, text):
-            if any(mark in self._variables.get(name, "") for name in self._item_names):
+            if any(mark in value for value in self._item.values()):
                 self.submission.warn(TypoNotice(*self.notice(keyword, problem, remedy)))
             elif any(mark in definition.text for definition in self.definitions):
                 self.refuse(keyword, problem, remedy)
@@ -217,7 +220,7 @@ class JobBuilder:
 
 def is_custom(spelling: str) -> bool:
     """Whether a lower-case name sets a custom attribute or requests a custom resource."""
-    return _CUSTOM.fullmatch(spelling) is not None
+    return spelling.startswith(("my.", "request_")) and _CUSTOM.fullmatch(spelling) is not None
 
 
 def _keywords_among(by_spelling: dict[str, Definition]) -> dict[str, Definition]:

@@ -72,7 +72,7 @@ def template_of(
     if plugins.URL_KEYWORDS.intersection(series.varying_keywords) and "://" in "".join(_texts(statement)):
         stated.add(WANTED_METHODS)
     measured = [name for name in _SIZES if name.lower() not in stated]
-    varying = series.varying_attributes().union(stated, *changes).difference(measured)
+    varying = stated.union(series.varying_attributes, *changes).difference(measured)
     if requirements.depend_on(stated):
         varying.add("Requirements")
     return {

@@ -11,7 +11,7 @@ from pybatchd.common.protocol.messages.templates import Template
 from pybatchd.common.protocol.records import to_record
 from pybatchd.common.submit.context import Attributes, Context, TemplateFields
 from pybatchd.common.submit.file_checks import UnseenDisk
-from pybatchd.common.submit.job_builder import PREDEFINED, JobBuilder, Statement, Submission
+from pybatchd.common.submit.job_builder import PREDEFINED, Statement, Submission
 from pybatchd.common.submit.job_series import JobSeries
 from pybatchd.common.submit.queue_statement import QueueStatement
 
@@ -58,17 +58,20 @@ class Materializer:
             rows,
             template.separator,
         )
-        builder = JobBuilder(Statement(queue, macros), self._submission)
-        return JobSeries(queue, builder, self._cluster, template.origin)
+        return JobSeries(Statement(queue, macros), self._submission, self._cluster, template.origin)
+
+
+def as_template(fields: TemplateFields) -> Template:
+    return to_record(Template, unpack(pack(fields)))
 
 
 def materialize_all(fields: TemplateFields, cluster: int) -> Iterator[Attributes]:
     """Yield how each of the template's jobs differs from its cluster."""
-    template = to_record(Template, unpack(pack(fields)))
-    filler = Materializer(template, cluster)
+    template = as_template(fields)
+    materializer = Materializer(template, cluster)
     for proc in range(template.first, template.first + template.count):
         try:
-            yield template.shared.own() | filler.changes(proc)
+            yield template.shared.own() | materializer.changes(proc)
         except UserError:
             yield template.shared.own() | {"Requirements": False}
 

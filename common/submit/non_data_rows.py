@@ -10,9 +10,8 @@ import math
 import re
 
 from pybatchd.common.base.errors import Location, UserError
+from pybatchd.common.submit.values import UNIT_SEPARATOR
 
-# An item is one string. A row that was read as cells has this between them, as in HTCondor.
-UNIT_SEPARATOR = "\x1f"
 # This many rows are examined to find the header, the delimiter and the columns of numbers.
 SAMPLE_ROWS = 30
 

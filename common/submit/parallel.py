@@ -9,7 +9,7 @@ from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.files import split_file_list
 from pybatchd.common.job.nodes import MAX_NODES, NODE_ATTRIBUTES, format_differences, starts_on_first_only
 from pybatchd.common.submit.cluster import Cluster
-from pybatchd.common.submit.job_builder import PREDEFINED, JobBuilder, Statement, Submission
+from pybatchd.common.submit.job_builder import PREDEFINED, Statement, Submission
 from pybatchd.common.submit.job_series import JobSeries, differences_from
 from pybatchd.common.submit.keywords import BY_ATTRIBUTE
 
@@ -55,8 +55,7 @@ def _expand(
     macros = statement.macros.copy()
     if not macros.get("node"):
         macros.define_literal("Node", str(node), PREDEFINED)
-    builder = JobBuilder(statement._replace(macros=macros), submission)
-    series = JobSeries(statement.queue, builder, cluster_id, origin)
+    series = JobSeries(Statement(statement.queue, macros), submission, cluster_id, origin)
     return ClassAd(ClassAd(series.changes_at(index), series.first).flat())
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from pybatchd.common import textfile
@@ -14,6 +15,7 @@ from pybatchd.common.macros import Lines
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Context
+from pybatchd.common.submit.values import UNIT_SEPARATOR
 
 MAX_ITEM_FILE_LINES = 10_000_000
 
@@ -23,7 +25,6 @@ _OPTION = re.compile(r"\s*(?:(files|dirs|any|table)(?=[\s(])|(\[[^\]]*\]))", re.
 _SLICE = re.compile(r"\[ *([+-]?\d{1,18})? *(?:: *([+-]?\d{1,18})? *(?:: *\+?([1-9]\d{0,17})? *)?)?\]")
 _WORD = re.compile(r"[^, \t\r\n]+")
 _FIELD_GAP = re.compile(r"[, \t][ \t]*")
-_UNIT_SEPARATOR = "\x1f"
 _USAGE = "Write `queue 5`, `queue name in (a, b)`, `queue name from FILE` or `queue name matching *.dat`."
 
 
@@ -45,17 +46,16 @@ class QueueStatement(NamedTuple):
     def jobs(self) -> int:
         return self.repeats * len(self.chosen)
 
-    def fields(self, row: int) -> list[str]:
-        """Split an item into one value for each name. The last name takes the rest of the item."""
+    def variables(self, row: int) -> dict[str, str]:
+        """Split an item into a value for each lower-case name. The last name takes the rest of the item."""
         item, splits = self.items[row], len(self.names) - 1
         if splits < 1:
-            return [item][: splits + 1]
-        separator = _UNIT_SEPARATOR if _UNIT_SEPARATOR in item else self.separator
-        if separator:
+            return {self.names[0].lower(): item} if self.names else {}
+        if separator := UNIT_SEPARATOR if UNIT_SEPARATOR in item else self.separator:
             fields = [field.strip(" \t") for field in item.split(separator, splits)]
         else:
             fields = _FIELD_GAP.split(item, splits)
-        return fields + [""] * (len(self.names) - len(fields))
+        return dict(zip_longest(map(str.lower, self.names), fields, fillvalue=""))
 
 
 def parse_queue(
@@ -110,7 +110,7 @@ def _why_no_items(source: str, items_before_slice: int, where: Location) -> Noti
 
 def _count(text: str, where: Location) -> int:
     count = values.constant(text) if text else 1
-    if count is None or re.fullmatch(r"[0-9]+\.[0-9]{3}", text):
+    if count is None or ("." in text and re.fullmatch(r"[0-9]+\.[0-9]{3}", text)):
         remedy = values.OWN_LINE if "#" in text else _USAGE
         raise UserError(f'"{excerpt(text)}" is not a number of jobs.', remedy, where)
     if count < 0:

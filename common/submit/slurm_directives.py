@@ -30,7 +30,7 @@ _NOTIFICATIONS = {"ALL": "Always", "BEGIN": "Start", "END": "Complete", "FAIL": 
 
 def refuse_script(text: str, path: str) -> None:
     """Raise UserError if what was given as a submit file has #SBATCH lines and no queue statement."""
-    if "#SBATCH" in text and _DIRECTIVE.search(text) and not re.search(r"(?im)^[ \t]*queue\b(?!=)", text):
+    if _DIRECTIVE.search(text) and not re.search(r"(?im)^[ \t]*queue\b(?!=)", text):
         lines = f"\n    executable = {'SCRIPT' if path.startswith('<') else path}{advice_for(text)}"
         problem = "This is a Slurm script, with #SBATCH lines, and not a submit file."
         raise UserError(problem, f"Submit a file that has these lines:{lines}", Location(path))

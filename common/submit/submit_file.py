@@ -11,7 +11,7 @@ from pybatchd.common.base.errors import Location, Notice, UserError, in_reading_
 from pybatchd.common.macros import Line, Lines, MacroTable, Reader
 from pybatchd.common.macros.conditions import Branches
 from pybatchd.common.macros.references import variable_name
-from pybatchd.common.submit import slurm_directives, values, warnings
+from pybatchd.common.submit import values, warnings
 from pybatchd.common.submit.cluster import Cluster
 from pybatchd.common.submit.context import APPENDED_LINE, COMMAND_LINE, Context
 from pybatchd.common.submit.dag_managers import adopt_condor_dagman
@@ -68,14 +68,10 @@ class SubmitFile:
         self._kept_macros = 0
         self._reader = _SubmitReader(_starting_macros(path, context), statement=self._on_statement)
         self._text = text
-        slurm_directives.refuse_script(text, path)
-        self._read(text)
         if "#SBATCH" in text:
-            names = (each.name.lower() for each in self._reader.table.definitions())
-            given = {BY_SPELLING[name].name for name in names if name in BY_SPELLING}
-            if lines := slurm_directives.advice_for(text, {*given, "queue"}):
-                problem = "#SBATCH lines are comments here, and have no effect."
-                self._reader.warnings.append(Notice(problem, f"Write these instead:{lines}", Location(path)))
+            self._read_with_slurm_directives()
+        else:
+            self._read()
         self.warnings = list(dict.fromkeys(self._reader.warnings))
 
     def clusters(self, next_cluster_id: Callable[[], int], template_after: int = 0) -> list[Cluster]:
@@ -89,7 +85,7 @@ class SubmitFile:
         clusters = expand(self._statements, submission, next_cluster_id)
         notices = [*self.warnings, *submission.notices.values()]
         if clusters:
-            notices += warnings.MacroCheck(self._statements, submission, self._mentioned).notices()
+            notices += warnings.MacroCheck(self._statements, submission, lambda: self._mentioned).notices()
         self.warnings = in_reading_order(notices)
         return clusters
 
@@ -123,8 +119,20 @@ class SubmitFile:
         names = self._mentioned.union(variable_name(a or b).lower() for a, b in _MENTION.findall(lines))
         return {name for name in names if name and not self._reader.table.get(name)}
 
-    def _read(self, text: str) -> None:
-        self._reader.read(text, self._path)
+    def _read_with_slurm_directives(self) -> None:
+        from pybatchd.common.submit.slurm_directives import advice_for, refuse_script
+
+        refuse_script(self._text, self._path)
+        self._read()
+        given = {BY_SPELLING[name].name for name in self._reader.table.by_key if name in BY_SPELLING}
+        if lines := advice_for(self._text, {*given, "queue"}):
+            problem = "#SBATCH lines are comments here, and have no effect."
+            self._reader.warnings.append(
+                Notice(problem, f"Write these instead:{lines}", Location(self._path))
+            )
+
+    def _read(self) -> None:
+        self._reader.read(self._text, self._path)
         if self._statements:
             self._reader.warnings += warnings.check_late_lines(self._statements[-1], self._reader.table)
         else:

@@ -12,7 +12,8 @@ from pybatchd.common.base.errors import Location, UserError
 from pybatchd.common.macros.lines import BLANKS, excerpt
 from pybatchd.common.macros.references import variable_name
 from pybatchd.common.submit.keywords import BY_SPELLING
-from pybatchd.common.submit.non_data_rows import SAMPLE_ROWS, UNIT_SEPARATOR, refuse_non_data_rows
+from pybatchd.common.submit.non_data_rows import SAMPLE_ROWS, refuse_non_data_rows
+from pybatchd.common.submit.values import UNIT_SEPARATOR
 
 _DELIMITERS = (",", ";", "\t", "|")
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[ ,;\t]*\n', re.I)

@@ -23,6 +23,8 @@ CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 STRAIGHTEN = """Replace the curly quotes with straight ones (" or ')."""
 NO_BREAK_SPACE = "\u00a0"
 RETYPE_SPACES = "The line has no-break spaces, as text pasted from a web page does. Type them again."
+# A queue item is one string. A row that was read as cells has this between them, as in HTCondor.
+UNIT_SEPARATOR = "\x1f"
 OWN_LINE = "A comment needs a line of its own."
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
@@ -136,6 +138,7 @@ def amount(value: str) -> Attribute:
     return attribute
 
 
+@lru_cache(maxsize=256)
 def size(value: str, unit: int) -> Attribute:
     """Parse a size such as `1.5 GB` and round it up to whole units, or else parse an expression."""
     if _DOT_OR_THOUSANDS.fullmatch(value):

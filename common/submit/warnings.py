@@ -6,7 +6,7 @@ Where the job would plainly differ from what the file's author meant, that is an
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from pybatchd.common.base.errors import Location, Notice, UserError
@@ -23,6 +23,7 @@ _FROM_DAG = frozenset(
     """job node_name dag_node_name submit_file retry dag_status failed_count dag_parent_names
     dagmanjobid""".split()
 )
+_NEVER_UNUSED = _FROM_DAG | {"item"}
 _OTHER_WORDS = {
     "out": "output",
     "err": "error",
@@ -42,11 +43,10 @@ _ENVIRONMENT_REFERENCE = re.compile(r"\$ENV\((\w+)\)")
 
 def check_late_lines(last: Statement, final: MacroTable) -> Iterator[Notice]:
     """Report the lines after the last queue statement. One that would have changed the job is an error."""
-    for definition in final.definitions():
-        earlier = last.macros.get(definition.name)
+    for key, definition in final.by_key.items():
+        earlier = last.macros.by_key.get(key)
         if earlier is definition:
             continue
-        key = definition.name.lower()
         problem = f"{definition.name} is set after the last queue statement, so no job gets it."
         notice = Notice(problem, "Move the line above `queue`.", definition.where)
         is_new = definition.text not in ("", earlier and earlier.text)
@@ -62,17 +62,19 @@ def _shapes_the_job(keyword: Keyword | None) -> bool:
 class MacroCheck:
     """Compares the macros that a file sets with those that its jobs read."""
 
-    def __init__(self, statements: list[Statement], submission: Submission, mentioned: set[str]) -> None:
-        """`mentioned` has every macro that the file's text refers to, also in a branch that was not taken."""
+    def __init__(
+        self, statements: list[Statement], submission: Submission, mentioned: Callable[[], set[str]]
+    ) -> None:
+        """`mentioned` returns every macro that the file refers to, also in a branch that was not taken."""
         self._submission = submission
         self._read = submission.trace.names
         self._mentioned = mentioned
-        self._lines = statements[-1].macros.definitions()
-        self._defined = {definition.name.lower(): definition for definition in self._lines}
+        self._lines = statements[-1].macros.by_key.values()
+        self._defined = statements[-1].macros.by_key.copy()
         self._variables: set[str] = set()
         # A spreadsheet often has more columns than the jobs need.
         self._columns: set[str] = set()
-        for queue, _ in statements:
+        for queue in (each.queue for each in statements if each.queue.names):
             self._defined.update((name.lower(), Definition(name, "", queue.where)) for name in queue.names)
             (self._columns if queue.is_table else self._variables).update(map(str.lower, queue.names))
 
@@ -80,11 +82,12 @@ class MacroCheck:
         for key in sorted(self._read - self._defined.keys() - {"item"}):
             yield from self._unset(key)
         for key, definition in self._defined.items():
-            if key in self._read or definition.where == PREDEFINED or key == "item":
+            if definition.where is PREDEFINED or key in self._read or key in _NEVER_UNUSED:
                 continue
             if key in BY_SPELLING:
-                yield from self._second_spelling(key, definition)
-            elif not (is_custom(key) or key in _FROM_DAG or key in self._columns):
+                if key != BY_SPELLING[key].name:
+                    yield from self._second_spelling(key, definition)
+            elif not (is_custom(key) or key in self._columns):
                 yield self._unused(key, definition)
         yield from self._missing_environment()
 
@@ -118,7 +121,7 @@ class MacroCheck:
         # Shared includes and a DAG's VARS often set macros that one file does not need, such as `outputs`
         # or `memory`. But nobody gives a macro a name like `reqest_memory`.
         is_typo = is_from_context(where) and "_" in meant.name and key not in _OTHER_WORDS
-        is_mistake = (is_typo or where.path == self._submission.path) and key not in self._mentioned
+        is_mistake = (is_typo or where.path == self._submission.path) and key not in self._mentioned()
         is_set = not self._defined.keys().isdisjoint(meant.spellings)
         if text and is_mistake and _shapes_the_job(meant) and not is_set:
             raise UserError(*notice)
@@ -156,8 +159,8 @@ class MacroCheck:
         yield Notice(problem, remedy, user.where)
 
     def _missing_environment(self) -> Iterator[Notice]:
-        for line in self._lines:
-            for name in _ENVIRONMENT_REFERENCE.findall(line.text) if "$ENV(" in line.text else ():
+        for line in [each for each in self._lines if "$ENV(" in each.text]:
+            for name in _ENVIRONMENT_REFERENCE.findall(line.text):
                 if name in self._submission.context.environment or not self._is_used(line):
                     continue
                 notice = Notice(

@@ -29,13 +29,13 @@ from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.environment import join_environment, selected_variables
 from pybatchd.common.pool.home import Home
-from pybatchd.common.protocol.frames import FrameTooLargeError, pack, unpack
+from pybatchd.common.protocol.frames import FrameTooLargeError
 from pybatchd.common.protocol.messages.dag_nodes import NodeState
 from pybatchd.common.protocol.messages.queue import NewCluster, Submit
 from pybatchd.common.protocol.messages.templates import Template
-from pybatchd.common.protocol.records import to_record
 from pybatchd.common.protocol.schema import encode
 from pybatchd.common.submit import submit_context
+from pybatchd.common.submit.materialize import as_template
 from pybatchd.daemons.dagman.node_rules import script_of
 from pybatchd.daemons.dagman.status_attributes import script_macros
 from pybatchd.daemons.dagman.steps import Step, StepKind, code_of
@@ -161,7 +161,7 @@ class JobMaker:
         cluster.ad["DAGManNodesLog"] = self._nodes_log
         cluster.ad["SubmitEventNotes"] = f"DAG Node: {node.name}"
         procs = [ClassAd(proc) for proc in cluster.procs]
-        templates = [to_record(Template, unpack(pack(fields))) for fields in cluster.templates]
+        templates = list(map(as_template, cluster.templates))
         retry_attrs = workflow.nodes.progress[step.node].retry_attrs or {}
         for proc, ad in zip(_numbers_outside(templates), procs, strict=False):
             if proc in retry_attrs:

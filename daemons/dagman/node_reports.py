@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import islice
 
 from pybatchd.common.base.paths import resolve
-from pybatchd.common.dag import Dag, NodeKind
+from pybatchd.common.dag import NodeKind
+from pybatchd.common.dag.graph import dependencies_by_node
 from pybatchd.common.dag.launch import DagOptions
 from pybatchd.common.protocol.frames import pack
 from pybatchd.common.protocol.messages.dag_nodes import (
@@ -31,7 +32,8 @@ class NodeReports:
         self._manager = manager
         self._folder = folder
         self._outfile_dir = outfile_dir
-        self._child_in, self._parent_in = _dependencies_by_node(workflow.dag)
+        self._child_in = dependencies_by_node(workflow.dag, "children")
+        self._parent_in = dependencies_by_node(workflow.dag, "parents")
         self._unconfirmed: list[int] = []
 
     @property
@@ -85,14 +87,3 @@ class NodeReports:
         if live := submitted.live.get(Step(index, progress.attempt, StepKind.JOB)):
             report.idle, report.running, report.held = live.idle - live.held, live.running, live.held
         return report
-
-
-def _dependencies_by_node(dag: Dag) -> tuple[list[list[int]], list[list[int]]]:
-    child_in: list[list[int]] = [[] for _ in dag.nodes]
-    parent_in: list[list[int]] = [[] for _ in dag.nodes]
-    for number, (parents, children) in enumerate(dag.dependencies):
-        for index in children:
-            child_in[index].append(number)
-        for index in parents:
-            parent_in[index].append(number)
-    return child_in, parent_in

@@ -37,11 +37,7 @@ class NodeProgress:
 
 
 def script_of(node: Node, kind: StepKind) -> Script | None:
-    return (
-        None
-        if kind is StepKind.JOB
-        else {StepKind.PRE: node.pre, StepKind.POST: node.post, StepKind.HOLD: node.hold}[kind]
-    )
+    return {StepKind.PRE: node.pre, StepKind.POST: node.post, StepKind.HOLD: node.hold}.get(kind)
 
 
 def first_step(node: Node, index: int, attempt: int) -> Step:

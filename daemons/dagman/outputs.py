@@ -149,4 +149,4 @@ class Outputs:
         except OSError as error:
             self._out.warn(Notice(f"Cannot write {error.filename or 'a file'}: {error.strerror}."))
         except UserError as error:
-            self._out.warn(Notice(error.problem, error.remedy, error.where))
+            self._out.warn(error.as_notice())

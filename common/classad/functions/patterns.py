@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from functools import partial
 
+from pybatchd.common.base.gc_pause import gc_paused
 from pybatchd.common.classad.evaluation import Evaluation, mismatch
 from pybatchd.common.classad.functions.registry import builtin
 from pybatchd.common.classad.functions.string_lists import SEPARATORS, items_of
 from pybatchd.common.classad.literals import from_bytes, to_bytes
-from pybatchd.common.classad.pattern import Pattern, uninterrupted
+from pybatchd.common.classad.pattern import Pattern
 from pybatchd.common.classad.values import ERROR, UNDEFINED, Value
 
 _GROUP_REFERENCE = re.compile(rb"\\(\d)")
@@ -43,7 +44,7 @@ def _string_list_member(
     return any(map(pattern.is_in, items)) if items else UNDEFINED
 
 
-@uninterrupted()
+@gc_paused()
 def _substitute(
     implied: str, evaluation: Evaluation, source: str, text: str, replacement: str, options: str = ""
 ) -> Value:

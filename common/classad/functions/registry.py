@@ -35,7 +35,7 @@ def builtin(
     variadic: bool = False,
     otherwise: Callable[..., Value] = always_error,
 ) -> Callable[[Function], Function]:
-    """Registers a function that takes the evaluation and then its evaluated arguments.
+    """Register a function that takes the evaluation and then its evaluated arguments.
 
     Each argument has exactly its type, or any if that is `object`. If not, `otherwise` gives the result.
     The last `optional` arguments may be left out. A function may raise ValueError to give ERROR.

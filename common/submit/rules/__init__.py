@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from pybatchd.common.base.truth import parse_truth
 from pybatchd.common.job.row_values import pack_row_values
@@ -26,11 +26,12 @@ from pybatchd.common.submit.rules.custom_attributes import custom_attribute
 Rule = Callable[[JobBuilder], Attributes]
 
 
-def rules_for(job: JobBuilder) -> list[Rule]:
-    """In order: of two rules that set one attribute, the later wins."""
-    rules = _ALWAYS.copy()
+@lru_cache(maxsize=16)
+def rules_for(given: tuple[str, ...]) -> list[Rule]:
+    """Return the rules for a job that sets these keywords. Of two that set one attribute, the later wins."""
+    rules = [rule for rule in _RULES if rule not in _ONLY_WITH or not _ONLY_WITH[rule].isdisjoint(given)]
     custom: list[Rule] = []
-    for name in job.given:
+    for name in given:
         if keyword := KEYWORDS.get(name):
             if keyword.read or keyword.instead:
                 rules.append(partial(_plain_keyword, keyword))
@@ -73,7 +74,7 @@ def _is_harmless(keyword: Keyword, text: str) -> bool:
     return text in ("", keyword.harmless)
 
 
-_ALWAYS: list[Rule] = [
+_RULES: list[Rule] = [
     files.initial_folder,
     _defaults,
     _row_values,
@@ -102,3 +103,14 @@ _ALWAYS: list[Rule] = [
     policy.accounting,
     policy.concurrency_limits,
 ]
+# These rules do nothing for a job that sets none of their keywords.
+_ONLY_WITH: dict[Rule, set[str]] = {
+    nodes.attributes: {"universe", "machine_count", "parallel_start", *nodes.POLICY_SPELLINGS},
+    files.user_log: {"log"},
+    gpus.request: {"request_gpus", *gpus.KIND_KEYWORDS},
+    policy.exit_policy: {"max_retries", "retry_until", "success_exit_code", "on_exit_hold", "on_exit_remove"},
+    policy.lease: {"job_lease_duration"},
+    policy.deferral: {"deferral_time", "deferral_window", *policy.CRON_KEYWORDS},
+    policy.accounting: {"accounting_group", "accounting_group_user", "nice_user", "my.niceuser"},
+    policy.concurrency_limits: {"concurrency_limits", "concurrency_limits_expr"},
+}

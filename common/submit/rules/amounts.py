@@ -1,4 +1,4 @@
-"""Reading the amount that a request_ keyword gives."""
+"""Reads the amount that a request_ keyword gives."""
 
 from __future__ import annotations
 
@@ -51,10 +51,11 @@ def read_request(job: JobBuilder, keyword: str, name: str, reader: Callable[[str
     text = job.text(keyword)
     if not text or text.lower() == "undefined":
         return {}
-    is_list = reader is not values.amount and SIZE_LIST.match(text)
-    if is_list:
+    if reader is not values.amount and SIZE_LIST.match(text):
         check_commas(job, keyword)
-    request = job.read(keyword, lambda text: reader(text.partition(",")[0].strip() if is_list else text))
+        request = job.read(keyword, lambda text: reader(text.partition(",")[0].strip()))
+    else:
+        request = job.read(keyword, reader)
     if isinstance(request, Expr) and is_unknown_name(job, text):
         remedy = f"Write a number. For a macro write $({text}), and for a slot's attribute TARGET.{text}."
         job.refuse_value(keyword, "This is not a number, so the job would never match.", remedy)

@@ -59,6 +59,15 @@ def _contents(job: JobBuilder, folder: Source) -> Iterable[Source]:
     return (Source(os.path.join(folder.path, name), prefix + name) for name in job.disk.listing(folder.path))
 
 
+def is_among(path: str, others: Iterable[str]) -> bool:
+    return find_same_file(_through_parents(path), others) is not None
+
+
+def _through_parents(path: str) -> str:
+    """Resolve `..`, since the system cannot look up a path through a folder that does not exist yet."""
+    return real_name(path) if ".." in path else path
+
+
 def check_outputs(job: JobBuilder, ad: ClassAd) -> None:
     """Refuse outputs that overwrite each other or the log, and streams that overwrite an input."""
     routes = OutputRoutes(ad)
@@ -71,9 +80,7 @@ def check_outputs(job: JobBuilder, ad: ClassAd) -> None:
             path = ad.string(attribute) and paths.resolve(ad.string("Iwd"), ad.string(attribute))
             protected = input_files(ad) | log_and_executable(ad)
         keyword = STREAM_KEYWORDS[name]
-        if path and (
-            problem := describe_overwrite(keyword, real_name(path) if ".." in path else path, protected)
-        ):
+        if path and (problem := describe_overwrite(keyword, _through_parents(path), protected)):
             raise job.error(keyword, problem, "Give it another name.")
     is_streamed = any(map(routes.is_streamed, streams))
     if is_streamed and len(streams) == 2 and find_same_file(streams[STDOUT], [streams[STDERR]]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pybatchd.common.classad import Expr
-from pybatchd.common.classad.lexer import YES_AND_NO
+from pybatchd.common.classad.literals import YES_AND_NO
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder

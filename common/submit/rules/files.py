@@ -13,21 +13,27 @@ from pybatchd.common.platform.file_system import mapped_drive
 from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_builder import JobBuilder
-from pybatchd.common.submit.rules.collisions import check_inputs, check_outputs
+from pybatchd.common.submit.rules.collisions import check_inputs, check_outputs, is_among
 from pybatchd.common.submit.rules.plugins import stated_plugins
 from pybatchd.common.submit.rules.program import sends_executable, sent_image, universe_name
 from pybatchd.common.transfer.names import STDERR, STDOUT, file_url_path
 from pybatchd.common.transfer.routes import below_url
 
 _SHOULD_SYNONYMS = {"TRUE": "YES", "FALSE": "NO"}
+_NAMES_A_FOLDER = ("This names a folder.", "Name a file inside it.")
 _BAD_FILE_URL = ("A file URL has the form file:///path.", "Remove the host from it.")
 _STREAM_NAMES = {"output": STDOUT, "error": STDERR}
-_OUTPUT_KEYWORDS = (
-    "output",
-    "error",
-    "transfer_output_files",
-    "optional_output_files",
-    "transfer_output_remaps",
+_INPUT_KEYWORDS = (
+    "input",
+    "transfer_input_files",
+    "transfer_common_input",
+    "transfer_plugins",
+    "container_image",
+)
+# With one of these, outputs may go to other places than `output` and `error` name, or at other times.
+_ROUTING_KEYWORDS = (
+    *("transfer_output_files", "optional_output_files", "transfer_output_remaps"),
+    *("output_destination", "stream_output", "stream_error"),
 )
 
 
@@ -64,8 +70,8 @@ def _refuse(job: JobBuilder, keyword: str, problem: str, remedy: str) -> None:
 
 def _file_name(job: JobBuilder, keyword: str) -> str:
     """Return the name in `input`, `output`, `error` or `log`, without any quotes around it."""
-    name = values.unquoted(job.text(keyword))
-    if keyword == "input" or not is_url(name):
+    name = values.unquoted(job.text(keyword)) if keyword in job.given else ""
+    if not name or keyword == "input" or not is_url(name):
         return name
     if keyword in _STREAM_NAMES and name.rstrip("/") == _output_destination(job).rstrip("/"):
         name = below_url(name, _STREAM_NAMES[keyword])
@@ -89,7 +95,7 @@ def stream(keyword: str, attribute: str, job: JobBuilder) -> Attributes:
         if streamed:
             raise job.error(f"stream_{keyword}", "A URL cannot be streamed to.", "Remove this line.")
         if name.endswith("/"):
-            raise job.error(keyword, "This names a folder.", "Name a file inside it.")
+            raise job.error(keyword, *_NAMES_A_FOLDER)
     elif keyword != "input":
         _check_output(job, keyword, name)
     return {attribute: name, f"Stream{attribute}": streamed}
@@ -121,7 +127,7 @@ def _check_output(job: JobBuilder, keyword: str, name: str) -> None:
         _refuse(job, keyword, *_BAD_FILE_URL)
     elif job.context.check_files and _is_plain_file(name):
         if name.endswith("/"):
-            raise job.error(keyword, "This names a folder.", "Name a file inside it.")
+            raise job.error(keyword, *_NAMES_A_FOLDER)
         job.read(keyword, lambda _: job.disk.check_output(paths.resolve(_folder(job), name)))
 
 
@@ -196,7 +202,7 @@ def _when_to_transfer(text: str) -> str:
 
 
 def _file_list(job: JobBuilder, keyword: str) -> list[str]:
-    return split_file_list(values.unquoted(job.text(keyword)))
+    return split_file_list(values.unquoted(job.text(keyword))) if keyword in job.given else []
 
 
 def _input_files(job: JobBuilder) -> list[str]:
@@ -268,7 +274,7 @@ def _checks_collisions(job: JobBuilder) -> bool:
 
 def collisions(job: JobBuilder) -> Attributes:
     """This rule sets nothing. It refuses a job whose outputs would overwrite its other files."""
-    if _checks_collisions(job) and any(map(job.text, _OUTPUT_KEYWORDS)):
+    if _checks_collisions(job) and (any(map(job.text, _ROUTING_KEYWORDS)) or _has_shared_stream(job)):
         ad = ClassAd(_input_attributes(job) | _transfer_mode(job) | _output_lists(job))
         ad["OutputDestination"] = _output_destination(job)
         ad["UserLog"] = _log_path(job)
@@ -281,8 +287,24 @@ def collisions(job: JobBuilder) -> Attributes:
     return {}
 
 
+def _has_shared_stream(job: JobBuilder) -> bool:
+    """Whether `output` or `error` is another file of the job. Most are not, and need no further check."""
+    streams = [name for keyword in _STREAM_NAMES if (name := _file_name(job, keyword))]
+    if not streams:
+        return False
+    program, folder = job.text("executable"), _folder(job)
+    names = [program, _file_name(job, "log"), _file_name(job, "input"), *_input_files(job)]
+    names += _file_list(job, "transfer_common_input")
+    others = {paths.resolve(folder, name) for name in names if name} | {
+        paths.resolve(job.context.cwd, program)
+    }
+    return any(is_among(paths.resolve(folder, name), others) for name in streams)
+
+
 def input_kb(job: JobBuilder) -> int:
-    """Checks standard input and the input files, and gives their size."""
+    """Check standard input and the input files, and return their size."""
+    if job.given.keys().isdisjoint(_INPUT_KEYWORDS):
+        return 0
     lists = {
         "input": [_file_name(job, "input")] if job.switch("transfer_input", True) else [],
         "transfer_input_files": _file_list(job, "transfer_input_files"),

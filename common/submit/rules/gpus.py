@@ -17,7 +17,7 @@ _RUNTIME = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,2}))?")
 def request(job: JobBuilder) -> Attributes:
     attributes = read_request(job, "request_gpus", "RequestGPUs", values.amount)
     if not (attributes or job.text("my.requestgpus")):
-        stray = next(filter(job.text, ("require_gpus", *(limit[0] for limit in _LIMITS))), None)
+        stray = next(filter(job.text, KIND_KEYWORDS), None)
         # A request that is there but empty says that this job needs no GPU.
         if stray and "request_gpus" not in job.given:
             job.refuse(stray, "The job asks for no GPU.", "Add `request_gpus = 1`, or remove this line.")
@@ -55,3 +55,4 @@ _LIMITS: list[tuple[str, str, Callable[[str], Attribute], str, str]] = [
     ("gpus_minimum_memory", "GPUsMinMemory", values.megabytes, "GlobalMemoryMb", ">="),
     ("gpus_minimum_runtime", "GPUsMinRuntime", _runtime_version, "MaxSupportedVersion", ">="),
 ]
+KIND_KEYWORDS = ("require_gpus", *(limit[0] for limit in _LIMITS))

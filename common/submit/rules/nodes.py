@@ -9,14 +9,14 @@ from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.rules.program import universe_name
 
 _POLICIES = ("WAIT_FOR_NODE0", "WAIT_FOR_ALL")
-_POLICY_SPELLINGS = ("parallel_shutdown_policy", "my.parallelshutdownpolicy")
+POLICY_SPELLINGS = ("parallel_shutdown_policy", "my.parallelshutdownpolicy")
 
 
 def attributes(job: JobBuilder) -> Attributes:
     count = job.read("machine_count", _node_count)
     if universe_name(job) != "parallel":
         given = ["machine_count"] * ((count or 1) > 1) + [
-            keyword for keyword in ("parallel_start", *_POLICY_SPELLINGS) if job.text(keyword)
+            keyword for keyword in ("parallel_start", *POLICY_SPELLINGS) if job.text(keyword)
         ]
         for keyword in given:
             remedy = "Add `universe = parallel`, or use request_cpus for more cores on one machine."
@@ -24,7 +24,7 @@ def attributes(job: JobBuilder) -> Attributes:
         return {}
     start = job.read("parallel_start", lambda text: values.choice(values.unquoted(text), "ALL", "FIRST"))
     made: Attributes = {"MaxHosts": count or 1, "ParallelStart": (start or "all").lower()}
-    for keyword in _POLICY_SPELLINGS:
+    for keyword in POLICY_SPELLINGS:
         if policy := job.read(keyword, lambda text: values.choice(values.unquoted(text), *_POLICIES)):
             made["ParallelShutdownPolicy"] = policy
     if job.text("container_image") or job.text("docker_image"):

@@ -19,7 +19,7 @@ DEFAULT_PREP_SECONDS = 300
 SHORTEST_LEASE_SECONDS = 20
 NICE_GROUP = "nice-user"
 
-_CRON_KEYWORDS = {name: each.attribute for name, each in KEYWORDS.items() if each.attribute in CRON_RANGES}
+CRON_KEYWORDS = {name: each.attribute for name, each in KEYWORDS.items() if each.attribute in CRON_RANGES}
 
 
 def status(job: JobBuilder) -> Attributes:
@@ -75,10 +75,10 @@ def lease(job: JobBuilder) -> Attributes:
 
 def deferral(job: JobBuilder) -> Attributes:
     attributes: Attributes = {}
-    for keyword in filter(job.text, _CRON_KEYWORDS):
+    for keyword in filter(job.text, CRON_KEYWORDS):
         if job.context.check_files:
-            job.read(keyword, partial(cron_values, _CRON_KEYWORDS[keyword]))
-        attributes[_CRON_KEYWORDS[keyword]] = job.text(keyword)
+            job.read(keyword, partial(cron_values, CRON_KEYWORDS[keyword]))
+        attributes[CRON_KEYWORDS[keyword]] = job.text(keyword)
     start = job.read("deferral_time", values.unix_time)
     if start is not None:
         if universe_name(job) == "scheduler":

@@ -14,7 +14,7 @@ from pybatchd.common.job.arguments import join_arguments
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.environment import join_environment, selected_variables
 from pybatchd.common.job.images import REGISTRY_SCHEMES
-from pybatchd.common.submit import slurm_directives, values
+from pybatchd.common.submit import values
 from pybatchd.common.submit.context import Attributes, IgnoredLineNotice
 from pybatchd.common.submit.job_builder import JobBuilder
 
@@ -30,7 +30,6 @@ _NEEDED_BY_UNIVERSE = {
     "vm": ("vm_type",),
 }
 _IMAGES_NOT_SENT = (*REGISTRY_SCHEMES, "/cvmfs")
-_SCRIPT_HEAD_BYTES = 16384
 _USE_ANOTHER = "Use vanilla, container, docker, parallel, local or scheduler."
 
 
@@ -102,7 +101,8 @@ def executable(job: JobBuilder) -> Attributes:
         raise job.error("executable", "The job has no executable.", _how_to_name_a_program(job))
     if not name or not sends_executable(job):
         return {"Cmd": name, "TransferExecutable": False}
-    executable_kb(job)
+    if "$$" not in name:
+        job.read("executable", partial(_check_program, job))
     if universe_name(job) == "java":
         return {"Cmd": "java", "TransferExecutable": False}
     return {"Cmd": paths.resolve(job.context.cwd, name)}
@@ -126,31 +126,27 @@ def sends_executable(job: JobBuilder) -> bool:
 
 
 def executable_kb(job: JobBuilder) -> int:
-    """Checks the executable, if it is a file on this host, and gives its size."""
+    """Return the size of the executable, if it is a file on this host."""
     name = job.text("executable")
-    if job.text("shell") or "$$" in name or not sends_executable(job):
+    if not name or job.text("shell") or "$$" in name or not sends_executable(job):
         return 0
+    return job.disk.program(paths.resolve(job.context.cwd, name))[0]
 
-    def check(name: str) -> int:
-        path = paths.resolve(job.context.cwd, name)
-        size_kb, first_line = job.disk.program(path)
-        if (
-            first_line.startswith(b"#!")
-            and first_line.endswith(b"\r\n")
-            and not job.context.allow_crlf_script
-        ):
-            problem = "The script has Windows line ends (CRLF), so its interpreter will not be found."
-            raise UserError(problem, f"Save it with LF line ends, as `dos2unix {name}` does.")
-        if job.context.check_files and not size_kb:
-            raise UserError(f"{path} is not a file.", "Name the program itself.")
-        if job.context.check_files and not os.access(path, os.X_OK) and not _runs_as_a_copy(job):
-            raise UserError("The file is not marked executable.", f"Mark it with `chmod +x {name}`.")
-        if first_line.startswith(b"#") and path not in job.submission.scripts:
-            job.submission.scripts.add(path)
-            _warn_of_slurm_directives(job, path)
-        return size_kb
 
-    return job.read("executable", check) or 0
+def _check_program(job: JobBuilder, name: str) -> None:
+    path = paths.resolve(job.context.cwd, name)
+    size_kb, head = job.disk.program(path)
+    first_line = head[: head.find(b"\n") + 1]
+    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n") and not job.context.allow_crlf_script:
+        problem = "The script has Windows line ends (CRLF), so its interpreter will not be found."
+        raise UserError(problem, f"Save it with LF line ends, as `dos2unix {name}` does.")
+    if job.context.check_files and not size_kb:
+        raise UserError(f"{path} is not a file.", "Name the program itself.")
+    if job.context.check_files and not os.access(path, os.X_OK) and not _runs_as_a_copy(job):
+        raise UserError("The file is not marked executable.", f"Mark it with `chmod +x {name}`.")
+    if b"#SBATCH" in head and path not in job.submission.scripts:
+        job.submission.scripts.add(path)
+        _warn_of_slurm_directives(job, textfile.decode(head))
 
 
 def _runs_as_a_copy(job: JobBuilder) -> bool:
@@ -164,14 +160,10 @@ def _runs_as_a_copy(job: JobBuilder) -> bool:
     )
 
 
-def _warn_of_slurm_directives(job: JobBuilder, path: str) -> None:
-    try:
-        with open(path, "rb") as script:
-            head = textfile.decode(script.read(_SCRIPT_HEAD_BYTES))
-    except OSError:
-        return
-    given = {*job.given, *["queue"] * (job.queued > 1)}
-    if lines := slurm_directives.advice_for(head, given):
+def _warn_of_slurm_directives(job: JobBuilder, script: str) -> None:
+    from pybatchd.common.submit.slurm_directives import advice_for
+
+    if lines := advice_for(script, {*job.given, *["queue"] * (job.queue.jobs > 1)}):
         problem = "The script's #SBATCH lines have no effect here."
         job.warn("executable", problem, f"Add these to the submit file:{lines}")
 
@@ -184,6 +176,8 @@ def arguments(job: JobBuilder) -> Attributes:
 
 
 def environment(job: JobBuilder) -> Attributes:
+    if not (job.text("getenv") or job.text("environment")):
+        return {"Environment": ""}
     split = partial(values.environment, old_separator="|" if job.context.opsys == "WINDOWS" else ";")
     variables = _copied_variables(job) | (job.read("environment", split) or {})
     return {"Environment": join_environment(variables)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pybatchd.common.classad import Attribute, ClassAd, Expr, quote, unparse
+from pybatchd.common.classad.ad import HIDDEN
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.images import image_kind
 from pybatchd.common.job.plugin_needs import plugin_clauses
@@ -22,6 +23,7 @@ _SOURCES = (
     *("requiregpus", "containerimage", "dockerimage", "wantdocker"),
     *("transferplugins", "wanttransferpluginmethods"),
 )
+_ON_THE_SUBMIT_HOST = (Universe.LOCAL, Universe.SCHEDULER)
 _ENOUGH_GPUS = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGPUs"
 _SAME_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
 _CAN_TRANSFER = "(TARGET.HasFileTransfer)"
@@ -42,17 +44,19 @@ def depend_on(attributes: Iterable[str]) -> bool:
 
 def may_differ(changes: Attributes, first: ClassAd) -> bool:
     """Whether a job with these changes may need other clauses. A standard request's amount changes none."""
-    return depend_on(
-        name
-        for name, value in changes.items()
-        if not (name.lower() in _ALWAYS_COMPARED and type(value) is int and type(first.get(name)) is int)
-    )
+    for name, value in changes.items():
+        key = name.lower()
+        if key.startswith(_SOURCES) and not (
+            key in _ALWAYS_COMPARED and type(value) is type(first.find(key)) is int
+        ):
+            return True
+    return False
 
 
 def complete(ad: ClassAd, job: JobBuilder) -> Attribute:
     """Add the automatic clauses to the user's Requirements. `+Requirements` gets none."""
     users = ad["Requirements"]
-    if job.text("my.requirements") or ad.get("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
+    if job.text("my.requirements") or ad.get("JobUniverse") in _ON_THE_SUBMIT_HOST:
         return users
     mentioned = users.references if isinstance(users, Expr) else frozenset()
     clauses = [
@@ -79,11 +83,9 @@ def _platform_clauses(job: JobBuilder, mentioned: frozenset[str]) -> Iterator[st
 
 
 def _request_clauses(ad: ClassAd, job: JobBuilder, mentioned: frozenset[str]) -> Iterator[str]:
-    for name, request in ad.items():
-        key, tag = name.lower(), name[len("Request") :]
-        if not key.startswith("request") or len(tag) < 2 or tag[0] == "_":
-            continue
-        if request == Expr("undefined"):
+    for name in [name for name in ad if name[0] in "Rr" and name.lower().startswith("request")]:
+        key, tag, request = name.lower(), name[len("Request") :], ad[name]
+        if len(tag) < 2 or tag[0] == "_" or request == HIDDEN:
             continue
         if key in _ALWAYS_COMPARED:
             yield f"(TARGET.{tag} >= {name})"

@@ -13,15 +13,24 @@ from pybatchd.common.submit.job_builder import JobBuilder
 from pybatchd.common.submit.rules.amounts import SIZE_LIST, check_commas, is_unknown_name
 
 _MOST_SIZES = 100
+_KEYWORDS = {
+    "Memory": (
+        "request_memory",
+        "retry_request_memory",
+        "retry_request_memory_max",
+        "retry_request_memory_increase",
+    ),
+    "Disk": ("request_disk", "retry_request_disk", "retry_request_disk_max", "retry_request_disk_increase"),
+}
 
 
 def larger_requests(
     job: JobBuilder, resource: str, reader: Callable[[str], Attribute], first: Attribute | None
 ) -> Attributes:
     """Return the attributes for the retries: a list of sizes, or an increase and a maximum."""
-    name, own = f"Request{resource}", f"request_{resource.lower()}"
-    listed, most, step = (f"retry_{own}{ending}" for ending in ("", "_max", "_increase"))
-    given = [own] * bool(SIZE_LIST.match(job.text(own))) + list(filter(job.text, (listed, most, step)))
+    name, (own, listed, most, step) = f"Request{resource}", _KEYWORDS[resource]
+    given = [own] if SIZE_LIST.match(job.text(own)) else []
+    given += filter(job.text, (listed, most, step))
     if not given:
         return {}
     if given == [most, step]:

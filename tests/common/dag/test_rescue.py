@@ -68,7 +68,7 @@ def test_spliced_nodes_and_used_retries_come_back_but_final_runs_again(write):
     assert [node.retry for node in dag.nodes[1:3]] == [Retry(1, 7), Retry(1)]
 
 
-@pytest.mark.parametrize("line", ["DONE", "JOB X j", "PRIORITY A 1"])
+@pytest.mark.parametrize("line", ["DONE", "JOB X j", "PRIORITY A 1", "TOLERANCE A 1"])
 def test_a_bad_rescue_file_changes_no_node(line, dag):
     Path("r").write_text(f"DONE A\n{line}\n", encoding="utf-8")
 

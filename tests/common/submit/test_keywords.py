@@ -3,6 +3,7 @@
 import pytest
 
 from pybatchd.common.base.errors import UserError
+from pybatchd.common.submit import job_series, rules
 from pybatchd.common.submit.keywords import BY_SPELLING, KEYWORDS
 
 # No parallel job can do without machine_count, so test_parallel.py covers that.
@@ -89,3 +90,25 @@ def test_no_two_keywords_share_a_spelling():
 
 def test_every_working_keyword_says_what_it_means():
     assert [keyword.name for keyword in WORKING if not keyword.meaning] == []
+
+
+def test_a_rule_that_is_left_out_would_have_looked_only_for_its_listed_keywords(desk, monkeypatch):
+    class Given(dict):
+        def __contains__(self, keyword):
+            asked.add(keyword)
+            return False
+
+    def check(job):
+        stated, job.given = job.given, Given()
+        for rule, keywords in rules._ONLY_WITH.items():
+            asked.clear()
+            assert rule(job) == {}
+            # By itself, +RequestGPUs leaves the rule for GPUs nothing to do.
+            assert asked - {"my.requestgpus"} == keywords
+        job.given = stated
+        return {"IsChecked": True}
+
+    asked = set()
+    monkeypatch.setattr(job_series, "rules_for", lambda given: [*rules.rules_for(given), check])
+
+    assert desk.job("")["IsChecked"]
