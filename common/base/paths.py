@@ -36,7 +36,9 @@ def resolve(base: str, path: str) -> str:
     if is_windows(base):
         return ntpath.normpath(ntpath.join(base, path))
     joined = path if path.startswith("/") or not base else f"{base}/{path}"
-    tidy = "/".join(part for part in joined.split("/") if part not in ("", "."))
+    if "//" not in joined and "/./" not in f"/{joined}/" and joined[-1:] not in ("", "/"):
+        return joined
+    tidy = "/".join([part for part in joined.split("/") if part not in ("", ".")])
     return f"/{tidy}" if joined.startswith("/") else tidy or "."
 
 
