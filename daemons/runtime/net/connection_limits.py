@@ -28,7 +28,8 @@ class Unauthenticated:
     def waiting(self, link: Link) -> Iterator[None]:
         self._by_source.setdefault(link.source, {})[link] = None
         if sum(map(len, self._by_source.values())) > MAX_UNAUTHENTICATED:
-            oldest = next(iter(max(self._by_source.values(), key=len)))
+            busiest = max(self._by_source.values(), key=len)
+            oldest = next(iter(busiest))
             self._remove(oldest)
             oldest.close("too many connections have not said who they are")
         try:
