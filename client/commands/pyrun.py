@@ -184,12 +184,13 @@ def _run_attached(pool: Pool, keywords: dict[str, Value], words: list[str], at_o
         pass
     with _folder_for_output(home) as folder:
         feeder = Feeder(client.target, Path(folder)) if _TAKES_INPUT in keywords else None
-        jobs = ActiveJobs(pool, client, keywords, Path(folder), signals, feeder)
+        most = 1 if at_once is None else min(at_once or MAX_AT_ONCE, MAX_AT_ONCE)
+        jobs = ActiveJobs(pool, client, keywords, Path(folder), signals, feeder, most)
         try:
             if at_once is None:
                 jobs.start([("", words)])
             else:
-                _start_for_each_line(jobs, words, min(at_once or MAX_AT_ONCE, MAX_AT_ONCE))
+                _start_for_each_line(jobs, words)
             while jobs:
                 jobs.advance()
         except Interrupted as interruption:
@@ -211,12 +212,12 @@ def _folder_for_output(home: Home) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="pyrun-", dir=parent, ignore_cleanup_errors=True)
 
 
-def _start_for_each_line(jobs: ActiveJobs, words: list[str], at_once: int) -> None:
+def _start_for_each_line(jobs: ActiveJobs, words: list[str]) -> None:
     template = words if any(_PLACE in word for word in words) else [*words, _PLACE]
     lines = InputLines()
     while not lines.has_ended:
         commands = []
-        for line in lines.take(at_once - len(jobs), 0 if jobs else LOOK_INTERVAL_S):
+        for line in lines.take(jobs.room, 0 if jobs else LOOK_INTERVAL_S):
             arguments = [word.replace(_PLACE, line) for word in template]
             try:
                 submit_text("arguments", arguments)
@@ -227,4 +228,4 @@ def _start_for_each_line(jobs: ActiveJobs, words: list[str], at_once: int) -> No
         if commands:
             jobs.start(commands)
         if jobs:
-            jobs.advance(lambda: len(jobs) < at_once and lines.has_more)
+            jobs.advance(lambda: jobs.room > 0 and lines.has_more)

@@ -7,6 +7,7 @@ import os
 import select
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -34,10 +35,9 @@ _EXPLAIN_AFTER_S = 5.0
 _REMOVAL_PATIENCE_S = 30.0
 _FINAL_STATUSES = ("completed", "removed", "held")
 _MAX_WAIT_S = 30.0
-# When a job ends, others get this many times as long as the last submit took to end too. A submit costs much
-# the same for one job as for many, so short jobs are replaced in groups.
-_GATHER_FACTOR = 3
-_MAX_GATHER_S = 0.05
+# Short jobs travel in bundles only if many are queued. So this much work may wait behind the jobs that run.
+_AHEAD_S = 0.5
+_MAX_AHEAD = 1000
 
 
 class _WaitAbandonedError(Exception):
@@ -65,6 +65,7 @@ class ActiveJobs:
         folder: Path,
         signals: Signals,
         feeder: Feeder | None,
+        at_once: int,
     ) -> None:
         self._pool = pool
         self._client = client
@@ -78,18 +79,31 @@ class ActiveJobs:
         self._failures: dict[int, int] = {}
         self._explain_at: float | None = None
         self._unconfirmed_submit = ""
-        self._gather_s = self._copied_at = 0.0
+        self._copied_at = 0.0
+        self._at_once = at_once
+        # When the latest jobs ended. Jobs that go one by one, or under the user's own cap, never wait ahead.
+        may_queue_ahead = at_once > 1 and "max_running" not in keywords
+        self._ended_at: deque[float] = deque(maxlen=_MAX_AHEAD if may_queue_ahead else 0)
         # If both streams go to one place, one file keeps their lines in order.
         is_merged = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
         self._sinks = {"out": sys.stdout} if is_merged else {"out": sys.stdout, "err": sys.stderr}
         files = [Raw(literal(str(folder / stream)) + _FILE_SUFFIX) for stream in self._sinks]
         self._keywords = {**keywords, "output": files[0], "error": files[-1]}
+        if at_once > 1:
+            self._keywords = {"max_running": at_once, "+MaxRunningGroup": folder.name, **self._keywords}
         # Jobs differ only in their arguments, unless a keyword has a macro. Checking their files again after
         # the first submit would then find nothing new, and it is half the cost of a submit.
         self._checks_files_once = not any("$" in str(value) for value in keywords.values())
 
     def __len__(self) -> int:
         return len(self._tasks)
+
+    @property
+    def room(self) -> int:
+        """How many more jobs to queue now. The schedd's `max_running` holds back those that wait ahead."""
+        while self._ended_at and self._ended_at[0] < time.monotonic() - _AHEAD_S:
+            self._ended_at.popleft()
+        return self._at_once + len(self._ended_at) - len(self._tasks)
 
     @property
     def exit_status(self) -> int:
@@ -100,9 +114,7 @@ class ActiveJobs:
         """Submit a job for each command, which is its line of stdin, or "", and its arguments."""
         tasks = [self._new_task(line) for line, _ in commands]
         items: list[Item] = [{"arguments": arguments} for _, arguments in commands]
-        began_at = time.monotonic()
         through_outages("pyrun", self._client.target, lambda: self._submit(tasks, items))
-        self._gather_s = min(_GATHER_FACTOR * (time.monotonic() - began_at), _MAX_GATHER_S)
         if self._feeder:
             self._feeder.start(next(iter(self._tasks)))
         if tasks[0].number == 1:
@@ -172,10 +184,11 @@ class ActiveJobs:
         return JobsAwaited([], [])
 
     def _gather(self, first: JobsAwaited) -> JobsAwaited:
-        """Wait a moment for the older half of the jobs to end, and add those that did."""
-        if 2 * len(first.settled) >= len(self._tasks):
+        """Wait a moment for half of the jobs that were queued ahead, so that one submit replaces many."""
+        count = (len(self._tasks) - self._at_once) // 2
+        if len(first.settled) >= count:
             return first
-        more = self._client.ask(AwaitJobs(list(self._tasks)[: len(self._tasks) // 2], self._gather_s))
+        more = self._client.ask(AwaitJobs(list(self._tasks)[:count], LOOK_INTERVAL_S))
         return JobsAwaited(first.settled + more.settled, first.outcomes + more.outcomes)
 
     def _ended_jobs(self, answer: JobsAwaited) -> list[Job]:
@@ -223,6 +236,7 @@ class ActiveJobs:
         if job.status == "held":
             self._pool.act("remove", job, reason="pyrun does not wait for a held job")
         del self._tasks[job.id]
+        self._ended_at.append(time.monotonic())
         if job.status != "completed":
             self._fail(task, NOT_RUN, f"job {job.id} was {job.status}: {job.reason}")
         elif job.signal:

@@ -57,6 +57,15 @@ def test_each_line_is_a_job_and_the_first_failure_gives_the_status(running):
     assert "pyrun: 4: job" in result.stderr and "pyrun: $$(x): " in result.stderr
 
 
+def test_short_jobs_are_queued_ahead_and_still_run_only_so_many_at_a_time(running):
+    script = "for lock in a b; do if mkdir $lock.lock; then echo $0; exec rmdir $lock.lock; fi; done; exit 99"
+    numbers = [str(number) for number in range(300)]
+    result = running.run("pyrun", "-j", "2", "--", "sh", "-c", script, stdin="\n".join(numbers))
+    assert sorted(result.stdout.split()) == sorted(numbers)
+    sizes = running.run("pyhistory", "-limit", 300, "-af", "TotalSubmitProcs").stdout.split()
+    assert max(map(int, sizes)) > 2
+
+
 def test_jobs_run_side_by_side_and_their_lines_do_not_mix(running):
     script = "printf {}; touch {}; until [ -e a -a -e b ]; do sleep 0.05; done; sleep 0.2; echo {}"
     result = subprocess.run(
