@@ -9,7 +9,7 @@ _CHUNK_BYTES = 2**16
 
 def read_ignoring_locks(path: str, limit: int) -> bytes | None:
     """Return the bytes of a file, pipe or device, or None if it has more than `limit`."""
-    with open(path, "rb") as stream:
+    with open(path, "rb", buffering=0) as stream:
         status = os.fstat(stream.fileno())
         if status.st_size > limit:
             return None
