@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from itertools import islice
 
 from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
@@ -110,11 +111,12 @@ class AsCompleted:
         final = (JobStatus.COMPLETED, JobStatus.REMOVED, *([] if past_holds else [JobStatus.HELD]))
         self.pending = Completions(client, self._attributes, lambda ad: final_status(ad) in final, past_holds)
         self.sizes = sizes_of(jobs)
+        size_of = cache(partial(_size_of, client))
         for name, size in self.sizes.items():
             (span,) = parse_job_spans(name)
             procs = span.procs or range(0)
             if not span.is_one_job:
-                whole = range(_size_of(client, str(span.cluster)) if size is None else size)
+                whole = range(size_of(str(span.cluster)) if size is None else size)
                 procs = whole if span.procs is None else whole[procs.start : procs.stop] or procs[:1]
             self.pending.add(f"{span.cluster}.{proc}" for proc in procs)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Iterable
 
 from pybatchd.api.jobs import Job, Jobs, attribute_names, job_from, projection_for, sizes_of
 from pybatchd.common.base.errors import UserError
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.job.ids import JobId, parse_job_spans
+from pybatchd.common.job.ids import JobId, JobSpan, parse_job_spans
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.jobs.schedd_client import IDS_PER_REQUEST, MAX_WAIT_S, ScheddClient, in_parts, job_id_of
 
@@ -69,12 +70,18 @@ class Wait:
 
     def _check_all_found(self, ads: dict[JobId, ClassAd]) -> None:
         known = {name for job_id in ads for name in (str(job_id), str(job_id.cluster))}
+        in_order = sorted(ads)
         for name, size in self.sizes.items():
-            if "-" in name and any(map(parse_job_spans(name)[0].covers, ads)):
+            if "-" in name and _covers_any(parse_job_spans(name)[0], in_order):
                 continue
             members = [name] if size is None or "." in name else (f"{name}.{proc}" for proc in range(size))
             if missing := next((each for each in members if each not in known), None):
                 raise not_found(missing)
+
+
+def _covers_any(span: JobSpan, in_order: list[JobId]) -> bool:
+    index = bisect_left(in_order, (span.cluster, span.procs.start if span.procs else 0))
+    return index < len(in_order) and span.covers(in_order[index])
 
 
 def not_found(job: str) -> UserError:

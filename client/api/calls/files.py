@@ -141,6 +141,9 @@ class CallFiles:
         for stream in _STREAMS:
             with contextlib.suppress(OSError):
                 self._path(stream, proc).unlink()
+        # Listing a large folder is slow, and a neighbouring call mostly shows that this was not the last.
+        if any(self._path("input", each).exists() for each in (proc + 1, proc - 1)):
+            return
         with contextlib.suppress(FileNotFoundError), os.scandir(self.folder) as entries:
             if any(entry.name.startswith(_STREAMS["input"]) for entry in entries):
                 return

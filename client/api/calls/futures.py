@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from selectors import EVENT_READ, DefaultSelector
 from typing import Any, TypeVar
 
 from pybatchd.api.calls.files import CallFiles, Outcome
@@ -18,15 +19,18 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode, JobStatus
 from pybatchd.common.job.outcome import awaits_release, describe_failure, final_status
 from pybatchd.common.pool.home import NoPoolError
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.jobs.schedd_client import ScheddClient, in_parts
+from pybatchd.jobs.schedd_client import MAX_WAIT_S, ScheddClient, in_parts
 from pybatchd.rpc.connection import UnreachableError
 
 _Result = TypeVar("_Result")
 
 _ATTRIBUTES = ["HoldReasonCode", "PeriodicRelease", "IsSpooled", "Cmd", "StderrTail", "LastRemoteHost"]
-# Calls that are submitted during a request are noticed after it, so requests are short.
+# Calls that are submitted during a request are noticed after it, so requests are short while calls come.
 _REQUEST_S = 0.1
+# A long request looks this often for a new call, which ends it.
+_LOOK_INTERVAL_S = 0.02
 _OUTAGE_PAUSE_S = 0.5
 
 
@@ -201,7 +205,10 @@ class Watcher:
                 added, self._added = self._added, []
             completions.add(added)
             try:
-                ended = completions.ended(self.client.ask(completions.request(_REQUEST_S)))
+                request = completions.request(_REQUEST_S if added else MAX_WAIT_S)
+                ended = completions.ended(
+                    self.client.ask(request) if added else self._ask_until_added(request)
+                )
             except Exception as error:
                 if self._is_outage(error):
                     time.sleep(_OUTAGE_PAUSE_S)
@@ -218,6 +225,23 @@ class Watcher:
                     continue
                 with self._lock:
                     del self._futures[job]
+
+    def _ask_until_added(self, request: AwaitJobs) -> JobsAwaited:
+        """Return the schedd's answer, or an empty one as soon as there is a new call to wait for."""
+        deadline = time.monotonic() + request.timeout_s
+        with (
+            contextlib.suppress(InterruptedError),
+            self.client.using() as schedd,
+            DefaultSelector() as selector,
+        ):
+            schedd.send(request)
+            selector.register(schedd, EVENT_READ)
+            while not selector.select(_LOOK_INTERVAL_S) and time.monotonic() < deadline:
+                if self._added:
+                    # This closes the connection, on which the answer would still come.
+                    raise InterruptedError
+            return schedd.expect(JobsAwaited)
+        return JobsAwaited([], [])
 
     def _resolve(self, future: Future[Any], ad: ClassAd | None) -> bool:
         """Resolve the future, or return False if that must be tried again."""
