@@ -73,6 +73,9 @@ class SubmitFile:
         else:
             self._read()
         self.warnings = list(dict.fromkeys(self._reader.warnings))
+        self._names_read = self._reader.trace.names
+        # The reader refers back to this object. Collecting that cycle for each node slows a DAG down.
+        del self._reader
 
     def clusters(self, next_cluster_id: Callable[[], int], template_after: int = 0) -> list[Cluster]:
         """Make the clusters.
@@ -81,7 +84,7 @@ class SubmitFile:
         rest. With 0, every job is expanded.
         """
         submission = Submission(self._path, self._context, template_after)
-        submission.trace.names.update(self._reader.trace.names)
+        submission.trace.names.update(self._names_read)
         clusters = expand(self._statements, submission, next_cluster_id)
         notices = [*self.warnings, *submission.notices.values()]
         if clusters:
@@ -105,7 +108,7 @@ class SubmitFile:
             and own.where.path == self._path
             and own.text != text
             and not re.search(rf"(?im)^\s*{re.escape(name)}\s*=.*\({re.escape(name)}\b", self._text)
-            and name.lower() not in self._reader.trace.names
+            and name.lower() not in self._names_read
         ]
 
     @cached_property

@@ -83,7 +83,7 @@ def _platform_clauses(job: JobBuilder, mentioned: frozenset[str]) -> Iterator[st
 
 
 def _request_clauses(ad: ClassAd, job: JobBuilder, mentioned: frozenset[str]) -> Iterator[str]:
-    for name in [name for name in ad if name[0] in "Rr" and name.lower().startswith("request")]:
+    for name in [name for name in ad.flat() if name[0] in "Rr" and name.lower().startswith("request")]:
         key, tag, request = name.lower(), name[len("Request") :], ad[name]
         if len(tag) < 2 or tag[0] == "_" or request == HIDDEN:
             continue

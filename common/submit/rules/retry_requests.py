@@ -28,11 +28,11 @@ def larger_requests(
     job: JobBuilder, resource: str, reader: Callable[[str], Attribute], first: Attribute | None
 ) -> Attributes:
     """Return the attributes for the retries: a list of sizes, or an increase and a maximum."""
-    name, (own, listed, most, step) = f"Request{resource}", _KEYWORDS[resource]
-    given = [own] if SIZE_LIST.match(job.text(own)) else []
-    given += filter(job.text, (listed, most, step))
-    if not given:
+    own, listed, most, step = _KEYWORDS[resource]
+    is_list = SIZE_LIST.match(job.text(own))
+    if not (is_list or job.text(listed) or job.text(most) or job.text(step)):
         return {}
+    name, given = f"Request{resource}", [own] * bool(is_list) + list(filter(job.text, (listed, most, step)))
     if given == [most, step]:
         attributes = {f"Max{name}": job.read(most, reader) or 0}
         _check_rising(job, most, first, [attributes[f"Max{name}"]])
