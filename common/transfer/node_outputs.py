@@ -12,6 +12,7 @@ import os
 import threading
 import weakref
 
+from pybatchd.common.platform.atomic_write import write_atomically
 from pybatchd.common.platform.file_system import replace_file
 from pybatchd.common.transfer.collisions import have_same_contents
 
@@ -41,8 +42,7 @@ class NodeOutputs:
         if differs:
             replace_file(path, f"{path}.node{holder}")
         os.makedirs(self._folder, 0o700, exist_ok=True)
-        with open(record, "w", encoding="utf-8") as file:
-            file.write(f"{self._run} {self._node}")
+        write_atomically(record, f"{self._run} {self._node}".encode())
         to_sync.update((record, self._folder))
         return path
 

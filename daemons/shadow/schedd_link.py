@@ -7,7 +7,7 @@ import trio
 
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.protocol.messages.shadow import BundleChecked, CheckBundle, CheckRun, RunChecked
-from pybatchd.common.protocol.schema import Message
+from pybatchd.common.protocol.schema import Message, Reply
 from pybatchd.daemons.runtime.net.link import Link
 
 
@@ -15,9 +15,9 @@ from pybatchd.daemons.runtime.net.link import Link
 class _PendingCheck:
     """A question about a ticket that the schedd has not answered yet."""
 
-    check: CheckRun | CheckBundle
+    check: Message
     answered: trio.Event = attrs.Factory(trio.Event)
-    answer: RunChecked | BundleChecked | None = None
+    answer: Message | None = None
 
 
 class ScheddLink:
@@ -25,8 +25,8 @@ class ScheddLink:
 
     def __init__(self) -> None:
         self._link: Link | None = None
-        # The key says whether the questions are about a run or a bundle, and gives its name.
-        self._pending: dict[tuple[bool, str], list[_PendingCheck]] = {}
+        # The key is the kind of answer that is awaited, and the name of its run or bundle.
+        self._pending: dict[tuple[type[Message], str], list[_PendingCheck]] = {}
 
     def replace(self, link: Link) -> None:
         if self._link:
@@ -41,18 +41,13 @@ class ScheddLink:
 
     async def check(self, run: str, ticket: str) -> ClassAd | None:
         """Wait for the schedd's answer: the run's job, or None if the run is stale or the ticket wrong."""
-        answer = await self._ask(run, CheckRun(run, ticket))
-        assert isinstance(answer, RunChecked)
-        return answer.job
+        return (await self._ask(RunChecked, run, CheckRun(run, ticket))).job
 
     async def check_bundle(self, bundle: str, ticket: str, wants_ads: bool) -> BundleChecked:
-        answer = await self._ask(bundle, CheckBundle(bundle, ticket, wants_ads))
-        assert isinstance(answer, BundleChecked)
-        return answer
+        return await self._ask(BundleChecked, bundle, CheckBundle(bundle, ticket, wants_ads))
 
     def on_checked(self, answer: RunChecked | BundleChecked) -> None:
-        is_run = isinstance(answer, RunChecked)
-        key = is_run, answer.run if isinstance(answer, RunChecked) else answer.bundle
+        key = type(answer), answer.run if isinstance(answer, RunChecked) else answer.bundle
         if pending := self._pending.get(key):
             asked = pending.pop(0)
             asked.answer = answer
@@ -60,9 +55,10 @@ class ScheddLink:
             if not pending:
                 del self._pending[key]
 
-    async def _ask(self, name: str, check: CheckRun | CheckBundle) -> RunChecked | BundleChecked | None:
+    async def _ask(self, kind: type[Reply], name: str, check: Message) -> Reply:
         asked = _PendingCheck(check)
-        self._pending.setdefault((isinstance(check, CheckRun), name), []).append(asked)
+        self._pending.setdefault((kind, name), []).append(asked)
         self.send(check)
         await asked.answered.wait()
+        assert isinstance(asked.answer, kind)
         return asked.answer

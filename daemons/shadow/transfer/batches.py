@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Protocol
 
+import attrs
 import structlog
 import trio
 
@@ -37,14 +38,15 @@ class Receiver(Protocol):
     def discard(self) -> None: ...
 
 
+@attrs.define
 class BatchChannel:
     """Sends or receives one transfer. One that fits its small first batch does not wait for a turn."""
 
-    def __init__(self, link: Link, threads: Threads, throttle: Throttle, user: str, job_id: str) -> None:
-        self._link = link
-        self._threads = threads
-        self._throttle = throttle
-        self._user, self._job_id = user, job_id
+    _link: Link
+    _threads: Threads
+    _throttle: Throttle
+    _user: str
+    _job_id: str
 
     async def send(self, packer: Packer) -> None:
         batch = await self._pack(packer)

@@ -6,6 +6,8 @@ import contextlib
 import os
 from collections.abc import Collection, Mapping
 
+import attrs
+
 from pybatchd.common.protocol.messages.transfer import (
     BundleDelivered,
     BundleInputs,
@@ -81,17 +83,15 @@ class InputReader:
         return len(self._inputs) - 1
 
 
+@attrs.define
 class BundleDelivery:
     """Delivers the outputs of several runs, with their syncs in common. Each run fails alone."""
 
-    def __init__(
-        self, outputs: list[RunOutputs], jobs: Mapping[str, JobFiles], folders: OutputFolders
-    ) -> None:
-        self._outputs = outputs
-        self._jobs = jobs
-        self._folders = folders
-        self._deliveries: dict[str, OutputDelivery] = {}
-        self._holds: dict[str, HoldError] = {}
+    _outputs: list[RunOutputs]
+    _jobs: Mapping[str, JobFiles]
+    _folders: OutputFolders
+    _deliveries: dict[str, OutputDelivery] = attrs.Factory(dict)
+    _holds: dict[str, HoldError] = attrs.Factory(dict)
 
     def write(self) -> None:
         """Write and sync the drafts. Raise DamagedError if a file is damaged."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from hashlib import sha256
 
 import attrs
@@ -164,9 +164,8 @@ class TransferServer:
             raise
         except Exception as error:
             # A bug in the shadow would recur, so the job is held rather than left to retry for ever.
-            code = (
-                INPUT if isinstance(transfer.request, FetchInputs | FetchBundleInputs) else OUTPUT
-            ).error_code
+            is_input = isinstance(transfer.request, FetchInputs | FetchBundleInputs | FillSpool)
+            code = (INPUT if is_input else OUTPUT).error_code
             link.send(TransferFailed(f"The shadow failed: {error!r}. Its log says more.", int(code), 0))
             raise
 
@@ -216,11 +215,8 @@ class TransferServer:
                 request.run, job.routes, self._output_folders(), request.is_success, request.absent, node
             )
         )
-        try:
+        with self._announcing([job] if job.is_spooled or request.is_checkpoint or node else []):
             await self._receive(transfer, job, first, OUTPUT, receiver)
-        finally:
-            if job.is_spooled or request.is_checkpoint or node:
-                self._spools.announce(job.id)
 
     async def _jobs_of_bundle(self, transfer: _Transfer) -> dict[str, JobFiles]:
         """Ask the schedd for the jobs of the bundle's current runs. Raise RunUnwantedError if it has none."""
@@ -245,18 +241,23 @@ class TransferServer:
         jobs = self._bundles.pop(transfer.key, None) or await self._jobs_of_bundle(transfer)
         delivery = BundleDelivery(request.outputs, jobs, self._output_folders())
         await self._downloads.pace(sum(len(piece.data) for each in request.outputs for piece in each.pieces))
-        try:
+        with self._announcing(job for job in jobs.values() if job.is_spooled):
             async with self._discarding_on_error(delivery.discard):
                 await self._threads.run(delivery.write)
                 checked = await self._schedd.check_bundle(*transfer.key, wants_ads=False)
             answer = await self._threads.run(delivery.commit, set(checked.current))
-        finally:
-            for job in jobs.values():
-                if job.is_spooled:
-                    self._spools.announce(job.id)
         for failure in answer.failed:
             log.warning("transfer_failed", job=jobs[failure.run].id, reason=failure.reason)
         transfer.link.send(answer)
+
+    @contextlib.contextmanager
+    def _announcing(self, jobs: Iterable[JobFiles]) -> Iterator[None]:
+        """Announce these jobs' spool folders after the block, which may have made them even if it fails."""
+        try:
+            yield
+        finally:
+            for job in jobs:
+                self._spools.announce(job.id)
 
     @contextlib.asynccontextmanager
     async def _discarding_on_error(self, discard: Callable[[], None]) -> AsyncIterator[None]:
@@ -270,10 +271,8 @@ class TransferServer:
     async def _fill_spool(self, transfer: _Transfer) -> None:
         first = await next_batch(transfer.link)
         job = await self._check_ticket(transfer)
-        try:
+        with self._announcing([job]):
             await self._receive(transfer, job, first, INPUT, InputDelivery(job.spool, transfer.filled))
-        finally:
-            self._spools.announce(job.id)
         transfer.filled[job.node_id] = job.spool
 
     async def _receive(
@@ -294,11 +293,8 @@ class TransferServer:
         if sha256(part.data).digest() != part.checksum:
             raise DamagedError(part.name)
         await self._downloads.pace(len(part.data))
-        try:
+        with self._announcing([job] if job.is_spooled else []):
             transfer.link.send(StreamAt(await self._threads.run(write_stream, job.routes, part)))
-        finally:
-            if job.is_spooled:
-                self._spools.announce(job.id)
 
     async def _send_spool(self, transfer: _Transfer, request: FetchSpool) -> None:
         job = await self._check_ticket(transfer)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import attrs
 
 from pybatchd.common.classad import ClassAd, Expr, holds
 from pybatchd.common.job.gpus import AVAILABLE, GPUS
@@ -26,30 +26,22 @@ class _RefusedError(Exception):
     """A match is refused, for the reason in the message."""
 
 
+@attrs.define
 class Matcher:
     """Grants or refuses each match, and holds those that wait for a schedd or for a preemption."""
 
-    def __init__(
-        self,
-        claim_prefix: str,
-        machine: Machine,
-        claims: Claims,
-        enforcer: PolicyEnforcer,
-        rests: Rests,
-        policy: PolicyEvaluator,
-        ads: Advertiser,
-        context: Context,
-    ) -> None:
-        self._claim_ids = (f"{claim_prefix}#{count}" for count in itertools.count(1))
-        self._machine = machine
-        self._claims = claims
-        self._enforcer = enforcer
-        self._rests = rests
-        self._policy = policy
-        self._ads = ads
-        self._context = context
-        self._early: list[tuple[Match, float]] = []
-        self._waiting: dict[Preemption, Slot] = {}
+    _claim_prefix: str
+    _machine: Machine
+    _claims: Claims
+    _enforcer: PolicyEnforcer
+    _rests: Rests
+    _policy: PolicyEvaluator
+    _ads: Advertiser
+    _context: Context
+    _claims_granted: int = 0
+    # The matches that wait for their schedd to connect, each with its deadline.
+    _early: list[tuple[Match, float]] = attrs.Factory(list)
+    _waiting: dict[Preemption, Slot] = attrs.Factory(dict)
 
     def validate(self) -> None:
         slots = self._machine.slots.values()
@@ -151,11 +143,7 @@ class Matcher:
         self._check_job_would_fit(preemption, slot)
         self._waiting[preemption] = slot
         slot.waiting.append(preemption)
-        self._machine.recount(slot)
-        for claim in preemption.victims:
-            claim.preemption = preemption
-            self._ads.changed(claim.slot)
-            self._enforcer.review(claim.slot)
+        self._mark_victims(slot, preemption.victims, preemption)
         if not preemption.remaining():
             self._withdraw(preemption)
             self._grant(preemption.match, slot, preemption.request)
@@ -180,9 +168,12 @@ class Matcher:
     def _withdraw(self, preemption: Preemption) -> None:
         slot = self._waiting.pop(preemption)
         slot.waiting.remove(preemption)
+        self._mark_victims(slot, preemption.remaining(), None)
+
+    def _mark_victims(self, slot: Slot, victims: list[Claim], preemption: Preemption | None) -> None:
         self._machine.recount(slot)
-        for claim in preemption.remaining():
-            claim.preemption = None
+        for claim in victims:
+            claim.preemption = preemption
             self._ads.changed(claim.slot)
             self._enforcer.review(claim.slot)
 
@@ -190,11 +181,11 @@ class Matcher:
         self._check_free(match, slot, request)
         if slot.kind is SlotKind.PARTITIONABLE:
             slot = self._machine.carve(slot, request, match.job)
-        now = self._context.now.steady
-        claim = Claim(next(self._claim_ids), match.id, match.schedd, match.submitter, slot, now, now)
+        self._claims_granted += 1
+        claim_id, now = f"{self._claim_prefix}#{self._claims_granted}", self._context.now.steady
+        claim = Claim(claim_id, match.id, match.schedd, match.submitter, slot, now, now)
         self._claims.open(claim)
-        # The claimed slot differs from the one that was matched. Refusing now saves the schedd a failed
-        # start.
+        # The claimed slot differs from the matched one. Refusing now saves the schedd a failed start.
         if mismatch := self._mismatch(match, slot):
             self._claims.discard(claim)
             if slot.kind is SlotKind.STATIC:

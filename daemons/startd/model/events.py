@@ -132,6 +132,5 @@ class Context:
         """Return whether the deadline has passed. If it has not, set the timer for it."""
         if self.now.steady >= deadline:
             return True
-        if deadline < self.timer_at:
-            self.timer_at = deadline
+        self.set_timer(deadline)
         return False

@@ -177,6 +177,12 @@ class Bundle:
     # Whether its schedd has said that it wants no more reports of it.
     is_forgotten: bool = False
 
+    @property
+    def announced(self) -> SlotRun | None:
+        """The run that holds the claim's slot, if it is announced and belongs to this bundle."""
+        run = self.claim.run
+        return run if run and run.bundle is self else None
+
     @classmethod
     def of(cls, start: StartBundle, claim: Claim, starter: str, now: float) -> Bundle:
         open_runs = {run.run: run for run in start.runs}

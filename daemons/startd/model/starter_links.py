@@ -80,9 +80,8 @@ class StarterLinks:
     def has_valid_signature(self, name: str, start: StartBundle, snapshot: ClassAd) -> bool:
         if not self._context.is_system_pool:
             return True
-        return name == self.name_for(start.user) and snapshot.string(_SIGNATURE) == self._signature_of(
-            start, snapshot
-        )
+        signature = self._signature_of(start, snapshot)
+        return name == self.name_for(start.user) and snapshot.string(_SIGNATURE) == signature
 
     def _signature_of(self, start: StartBundle, snapshot: ClassAd) -> str:
         facts = [

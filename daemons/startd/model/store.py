@@ -1,4 +1,4 @@
-"""Reads and writes the files that outlive a startd: its saved state and its signing key."""
+"""Reads the files that outlive a startd: its saved state and its signing key."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import contextlib
 import os
 from pathlib import Path
 
-import attrs
-
+from pybatchd.common.platform.private_files import replace_durably
 from pybatchd.common.protocol.records import to_record
-from pybatchd.daemons.runtime.stored_files import read_or_set_aside, write_whole
+from pybatchd.daemons.runtime.stored_files import read_or_set_aside
 from pybatchd.daemons.startd.model.records import SavedState
 
 
@@ -25,10 +24,5 @@ def signing_key(path: Path) -> bytes:
             return key
     key = os.urandom(32)
     with contextlib.suppress(OSError):
-        path.write_bytes(key)
+        replace_durably(path, key, is_public=False)
     return key
-
-
-def write_saved(path: Path, saved: SavedState, must_outlive_reboot: bool) -> None:
-    """Replace the file in one step. Raises OSError."""
-    write_whole(path, attrs.asdict(saved), must_outlive_reboot)

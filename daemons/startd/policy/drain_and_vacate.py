@@ -18,9 +18,7 @@ from pybatchd.common.protocol.messages.machine import (
 )
 from pybatchd.common.protocol.messages.session import Done, Refusal
 from pybatchd.common.protocol.schema import Message
-from pybatchd.daemons.runtime.events import (
-    Peer,
-)
+from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.startd.model.events import Context
 from pybatchd.daemons.startd.model.records import Drain, Slot
 from pybatchd.daemons.startd.policy.policy_enforcement import VACATED, PolicyEnforcer
@@ -28,6 +26,7 @@ from pybatchd.daemons.startd.policy.rests import Rests
 from pybatchd.daemons.startd.slots.machine import Machine
 
 _LONGEST_REASON = 1000
+_LONGEST_PAUSE_S = 365 * 86400
 _RETIRING = "is retiring: it runs on until its retirement time ends, and -fast kills it now"
 
 
@@ -84,6 +83,8 @@ class AdminRequests:
                 return None
             case PauseMachine() | ResumeMachine() if drain and not drain.is_pause:
                 raise self._already_draining()
+            case PauseMachine() if request.duration_s > _LONGEST_PAUSE_S:
+                raise UserError("the pause is longer than a year.", "Pause without an end instead.")
             case PauseMachine():
                 return _pause(request.duration_s, self._context.now.wall)
             case ResumeMachine() if drain is None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import attrs
+
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.run_state import RunEvent, RunState
 from pybatchd.common.protocol.messages.machine import DrainSpeed, VacateSlots
@@ -22,14 +24,14 @@ VACATED = "the slot was vacated with pyvacate"
 _PREEMPTED = "the machine's PREEMPT policy is true"
 
 
+@attrs.define
 class PolicyEnforcer:
     """Decides when a run is suspended, retired or evicted, and when a claim ends."""
 
-    def __init__(self, machine: Machine, claims: Claims, policy: PolicyEvaluator, context: Context) -> None:
-        self._machine = machine
-        self._claims = claims
-        self._policy = policy
-        self._context = context
+    _machine: Machine
+    _claims: Claims
+    _policy: PolicyEvaluator
+    _context: Context
 
     def review(self, slot: Slot) -> None:
         """Apply the policy to the slot. A job is frozen or thawed once at most, so policies cannot loop."""
@@ -55,8 +57,7 @@ class PolicyEnforcer:
 
         The run that holds the slot is then announced, and the policy is applied to it as to any other.
         """
-        claim, run = bundle.claim, bundle.claim.run
-        run = run if run and run.bundle is bundle else None
+        claim, run = bundle.claim, bundle.announced
         if bundle.is_forgotten:
             self._claims.break_off(claim)
             if run and run.decisions.stop is None:
@@ -71,13 +72,13 @@ class PolicyEnforcer:
 
         The starter enforces each lease too, but a job can freeze its own starter.
         """
-        context, run = self._context, bundle.claim.run
+        context, run = self._context, bundle.announced
         if not context.is_due_else_set_timer(bundle.lease_ends_at):
             bundle.expiry_seen_at = None
             return
         self._claims.break_off(bundle.claim)
         now = context.now.steady
-        if run and run.bundle is bundle and not (run.decisions.stop and run.decisions.stop.kill_at <= now):
+        if run and not (run.decisions.stop and run.decisions.stop.kill_at <= now):
             reason = f"its schedd was silent for the lease of {bundle.start.lease_s:g} s"
             self.stop(run, Eviction(StopCause.VACATE, reason, now, is_lost=True))
         if bundle.expiry_seen_at is None:

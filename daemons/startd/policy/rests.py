@@ -70,18 +70,19 @@ class _FailureHistory:
     rest: _RestPeriod = attrs.Factory(_RestPeriod)
 
 
+@attrs.define
 class Rests:
     """Counts quick failures, and begins and ends the machine's rests."""
 
-    def __init__(self, machine: Machine, claims: Claims, ads: Advertiser, context: Context) -> None:
-        self._machine = machine
-        self._claims = claims
-        self._ads = ads
-        self._context = context
-        self._histories: dict[str, dict[str, _FailureHistory]] = {}
-        self._disk = _RestPeriod()
-        self._in_force: list[Rest] = []
-        self._review_at = math.inf
+    _machine: Machine
+    _claims: Claims
+    _ads: Advertiser
+    _context: Context
+    # By schedd and user.
+    _histories: dict[str, dict[str, _FailureHistory]] = attrs.Factory(dict)
+    _disk: _RestPeriod = attrs.Factory(_RestPeriod)
+    _in_force: list[Rest] = attrs.Factory(list)
+    _review_at: float = math.inf
 
     def reason_for(self, schedd: str, job: ClassAd) -> str:
         """Return why a rest keeps the job off this machine, or an empty string."""
@@ -112,8 +113,12 @@ class Rests:
             if not (decisions and decisions.stop):
                 entry = bundle.open_runs[row.run]
                 self._note_result(claim.schedd, entry.job_id, bundle.start.ad_of(entry), row)
-        if self._in_force and claim.bundles and (reason := self.reason_for(claim.schedd, bundle.samples[0])):
-            self._claims.recall(claim, reason)
+        if self._in_force and claim.bundles:
+            self._recall_if_covered(bundle)
+
+    def _recall_if_covered(self, bundle: Bundle) -> None:
+        if reason := self.reason_for(bundle.claim.schedd, bundle.samples[0]):
+            self._claims.recall(bundle.claim, reason)
 
     def take_evidence(self, schedd: str, evidence: SucceededElsewhere) -> None:
         history = self._histories.get(schedd, {}).get(evidence.user)
@@ -199,13 +204,8 @@ class Rests:
         self._in_force = rests
         for slot in self._machine.slots.values():
             self._ads.changed(slot)
-            claim = slot.claim
-            if (
-                claim
-                and claim.bundles
-                and (reason := self.reason_for(claim.schedd, claim.bundles[0].samples[0]))
-            ):
-                self._claims.recall(claim, reason)
+            if slot.claim and slot.claim.bundles:
+                self._recall_if_covered(slot.claim.bundles[0])
 
     def _for_failures(self) -> list[Rest]:
         """Return the rests for failures, latest end first. A wider rest lasts while two users' rests do."""

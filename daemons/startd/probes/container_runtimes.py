@@ -36,49 +36,24 @@ _SYSTEM_FOLDERS = ("/usr", "/bin", "/lib", "/lib64")
 log = structlog.get_logger()
 
 
-class RuntimeProbes:
-    """Tests the runtimes after each change of configuration, and posts the slot attributes that result."""
-
-    def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None]) -> None:
-        self._nursery = nursery
-        self._post = post
-        self._scope: trio.CancelScope | None = None
-        self._shown: dict[str, Attribute] = {}
-
-    def configure(self, config: Config) -> None:
-        delay_s = 0.0 if self._scope else config.number("CONTAINER_PROBE_DELAY")
-        if self._scope:
-            self._scope.cancel()
-        self._scope = trio.CancelScope()
-        self._nursery.start_soon(self._probe_all, config, delay_s, self._scope)
-
-    async def _probe_all(self, config: Config, delay_s: float, scope: trio.CancelScope) -> None:
-        working: dict[str, list[str]] = {}
-        with scope:
-            for pause_s in (delay_s, *_RETRY_PAUSES_S):
-                await trio.sleep(pause_s)
-                runtimes = [found for each in read_runtimes(config).values() if (found := each.located())]
-                problems = await _try_each(runtimes, working, config)
-                in_order = {each.name: working[each.name] for each in runtimes if each.name in working}
-                if (attributes := _attributes(in_order, problems)) != self._shown:
-                    self._shown = attributes
-                    log.info("container_runtimes", working=list(in_order), problems=problems)
-                    self._post(Probed(_PROBE_NAME, attributes))
-                if not problems:
-                    return
-
-
-async def _try_each(runtimes: list[Runtime], working: dict[str, list[str]], config: Config) -> list[str]:
-    """Test each runtime, and add those that work to `working`. Return the problems of the others."""
-    problems = []
-    for runtime in runtimes:
-        if runtime.name in working:
-            continue
-        try:
-            working[runtime.name] = await _find_options(runtime, config)
-        except OSError as error:
-            problems.append(f"{runtime.name}: {str(error)[:_MOST_PROBLEM_CHARACTERS]}")
-    return problems
+async def probe_runtimes(config: Config, post: Callable[[Probed], None], delay_s: float) -> None:
+    """Test the runtimes, and post the slot attributes that result. Those that fail are tried again."""
+    working: dict[str, list[str]] = {}
+    for pause_s in (delay_s, *_RETRY_PAUSES_S):
+        await trio.sleep(pause_s)
+        runtimes = [found for each in read_runtimes(config).values() if (found := each.located())]
+        problems = []
+        for runtime in [each for each in runtimes if each.name not in working]:
+            try:
+                working[runtime.name] = await _find_options(runtime, config)
+            except OSError as error:
+                problems.append(f"{runtime.name}: {str(error)[:_MOST_PROBLEM_CHARACTERS]}")
+        in_order = {each.name: working[each.name] for each in runtimes if each.name in working}
+        if runtimes:
+            log.info("container_runtimes", working=list(in_order), problems=problems)
+        post(Probed(_PROBE_NAME, _attributes(in_order, problems)))
+        if not problems:
+            return
 
 
 def _attributes(working: dict[str, list[str]], problems: list[str]) -> dict[str, Attribute]:

@@ -41,10 +41,7 @@ class _Task:
 
 
 class Probes:
-    """Runs each probe repeatedly.
-
-    One that fails keeps its last attributes, and each new problem is logged.
-    """
+    """Runs each probe repeatedly. One that fails keeps its last attributes."""
 
     def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None], home: Home) -> None:
         kill_orphan_probes(home)
@@ -76,14 +73,10 @@ class Probes:
 
     async def _repeat(self, task: _Task) -> None:
         probe, last_problem = task.probe, ""
-        last: dict[str, Attribute] | None = None
 
         def publish(attributes: dict[str, Attribute]) -> None:
-            nonlocal last
             task.has_run.set()
-            if attributes != last:
-                last = attributes
-                self._post(Probed(probe.name, attributes))
+            self._post(Probed(probe.name, attributes))
 
         with task.scope:
             while True:

@@ -21,40 +21,26 @@ _MOST_OUTPUT_BYTES = 2**16
 log = structlog.get_logger()
 
 
-class PluginProbes:
-    """Asks the plugins after each change of configuration, and posts the slot attributes that result."""
+async def probe_plugins(config: Config, post: Callable[[Probed], None]) -> None:
+    """Ask the plugins, and post the slot attributes that differ from those of a host without any."""
+    post(Probed(_PROBE_NAME, await _attributes(config)))
 
-    def __init__(self, nursery: trio.Nursery, post: Callable[[Probed], None]) -> None:
-        self._nursery = nursery
-        self._post = post
-        self._scope: trio.CancelScope | None = None
 
-    def configure(self, config: Config) -> None:
-        paths = config.words("FILETRANSFER_PLUGINS")
-        is_allowed = config.boolean("ENABLE_URL_TRANSFERS")
-        if self._scope:
-            self._scope.cancel()
-        elif is_allowed and not paths:
-            return
-        self._scope = trio.CancelScope()
-        self._nursery.start_soon(self._probe_all, paths if is_allowed else [], is_allowed, self._scope)
-
-    async def _probe_all(self, paths: list[str], is_allowed: bool, scope: trio.CancelScope) -> None:
-        methods, problems = list(URL_SCHEMES if is_allowed else ()), []
-        with scope:
-            for path in paths:
-                try:
-                    methods += (await _describe(path)).methods
-                except (OSError, ValueError) as error:
-                    log.warning("transfer_plugin_unusable", plugin=path, reason=str(error))
-                    problems.append(f"{path}: {error}")
-            attributes: dict[str, Attribute] = {
-                "HasFileTransferPluginMethods": ",".join(dict.fromkeys(methods)),
-                "HasJobTransferPlugins": is_allowed,
-            }
-            if problems:
-                attributes["TransferPluginProblems"] = "; ".join(problems)
-            self._post(Probed(_PROBE_NAME, attributes))
+async def _attributes(config: Config) -> dict[str, Attribute]:
+    if not config.boolean("ENABLE_URL_TRANSFERS"):
+        return {"HasFileTransferPluginMethods": "", "HasJobTransferPlugins": False}
+    methods: list[str] = []
+    problems = []
+    for path in config.words("FILETRANSFER_PLUGINS"):
+        try:
+            methods += (await _describe(path)).methods
+        except (OSError, ValueError) as error:
+            log.warning("transfer_plugin_unusable", plugin=path, reason=str(error))
+            problems.append(f"{path}: {error}")
+    attributes: dict[str, Attribute] = {"TransferPluginProblems": "; ".join(problems)} if problems else {}
+    if methods:
+        attributes["HasFileTransferPluginMethods"] = ",".join(dict.fromkeys([*URL_SCHEMES, *methods]))
+    return attributes
 
 
 async def _describe(path: str) -> Plugin:

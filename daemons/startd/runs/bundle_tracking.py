@@ -129,7 +129,7 @@ class BundleTracker:
             for results in bundle.results:
                 context.tell_schedd(schedd, results)
         for bundle in bundles:
-            if (run := bundle.claim.run) and run.bundle is bundle:
+            if run := bundle.announced:
                 for report in (run.announcement, run.ready_report, run.start_report, run.update_report):
                     if report:
                         context.tell_schedd(schedd, report)
@@ -201,8 +201,7 @@ class BundleTracker:
 
     def _abandon(self, bundle: Bundle, outcome: RunOutcome, reason: str, hold_code: int = 0) -> None:
         """End a bundle that no starter has. Its present run gets the outcome, and the others are returned."""
-        run = bundle.claim.run
-        run = run if run and run.bundle is bundle else None
+        run = bundle.announced
         present = run.id if run else next(iter(bundle.open_runs))
         started_at = run.start_report.at if run and run.start_report else 0.0
         now = self._context.now.wall

@@ -60,33 +60,24 @@ class Advertiser:
         context, now = self._context, self._context.now.steady
         self.wake_at = math.inf
         if slots is not None and context.collector:
-            lifetime_s = _REFRESHES_IN_A_LIFETIME * self._refresh_interval_s
             if now >= self._refresh_at:
-                ads = [snapshot(slot) for slot in slots.values()]
-                context.send(
-                    context.collector,
-                    UpdateAds(
-                        ads,
-                        [],
-                        lifetime_s,
-                        complete=True,
-                        sent_at=context.now.wall,
-                        is_stopping=self._is_stopping,
-                    ),
-                )
+                update = self._update([snapshot(slot) for slot in slots.values()], [])
+                context.send(context.collector, update.replace(complete=True, sent_at=context.now.wall))
                 self._refresh_at = now + self._refresh_interval_s
                 self._active.clear()
             elif names := self._due(now):
                 ads = [snapshot(slots[name]) for name in names if name in slots]
                 gone = [AdKey("Machine", name) for name in names if name not in slots]
-                context.send(
-                    context.collector, UpdateAds(ads, gone, lifetime_s, is_stopping=self._is_stopping)
-                )
+                context.send(context.collector, self._update(ads, gone))
             self.wake_at = min(self._refresh_at, self._activity_at) if self._active else self._refresh_at
         self._changed.clear()
         for answer in self._answers:
             context.send(context.collector, answer)
         self._answers.clear()
+
+    def _update(self, ads: list[ClassAd], gone: list[AdKey]) -> UpdateAds:
+        lifetime_s = _REFRESHES_IN_A_LIFETIME * self._refresh_interval_s
+        return UpdateAds(ads, gone, lifetime_s, is_stopping=self._is_stopping)
 
     def _due(self, now: float) -> dict[str, None]:
         if self._active and now >= self._activity_at:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
+
 from pybatchd.common.protocol.messages.claims import ClaimClosed
 from pybatchd.common.protocol.messages.runs import RecallBundle
 from pybatchd.daemons.startd.model.events import Context
@@ -9,7 +12,6 @@ from pybatchd.daemons.startd.model.records import Claim, SlotKind
 from pybatchd.daemons.startd.model.slot_states import Trigger
 from pybatchd.daemons.startd.slots import claim_snapshot, slot_ads
 from pybatchd.daemons.startd.slots.advertiser import Advertiser
-from pybatchd.daemons.startd.slots.cpu_affinity import free_cores
 from pybatchd.daemons.startd.slots.machine import Machine
 
 
@@ -60,3 +62,12 @@ class Claims:
         self._machine.change_state(slot, Trigger.RELEASE)
         if slot.kind is SlotKind.DYNAMIC:
             self._machine.remove(slot)
+
+
+def free_cores(count: int, taken: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    """Return the lowest `count` positions that no other claim has, for ASSIGN_CPU_AFFINITY.
+
+    The startd chooses them because the starters of different owners know nothing of each other.
+    """
+    used = set(itertools.chain.from_iterable(taken))
+    return tuple(itertools.islice((core for core in itertools.count() if core not in used), count))

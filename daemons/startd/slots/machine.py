@@ -112,10 +112,7 @@ class Machine:
             self._ads.changed(slot)
 
     def apply_layout(self) -> bool:
-        """Apply the configured layout, unless a claimed slot does not fit it.
-
-        Return whether it was applied.
-        """
+        """Apply the configured layout, unless a claimed slot does not fit it. Return whether it was."""
         layout = self.settings.layout
         disk_kib = self._offered_disk()
         planned = {}
@@ -158,9 +155,7 @@ class Machine:
             # Rounding could take the room that the negotiator has found for the job's other nodes.
             size = dict(request)
         siblings = self.children(parent)
-        assigned = {}
-        for name in parent.assigned:
-            assigned[name] = _free_members(parent, siblings, name)[: size[name]]
+        assigned = {name: _free_members(parent, siblings, name)[: size[name]] for name in parent.assigned}
         if size.get(GPUS):
             assigned[GPUS] = [device.string("Id") for device in choose_gpus(job, parent.ad, size[GPUS])]
         names = (f"slot{parent.number}_{count}@{self.host}" for count in itertools.count(1))

@@ -40,10 +40,7 @@ class PolicyEvaluator:
         return policy if isinstance(policy, bool) else self._decide(name, slot, job, "false").yes
 
     def is_true_for_job(self, name: str, slot: Slot, job: ClassAd) -> bool:
-        """Evaluate a policy that has a _VANILLA form.
-
-        If it is false, set the timer for when it turns true.
-        """
+        """Evaluate a policy that has a _VANILLA form. If it is false, set the timer for when it turns."""
         variant = name + "_VANILLA"
         if slot.ad.find(_KEYS[variant]) is not None and job.integer("JobUniverse") == Universe.VANILLA:
             name = name if self._decide(variant, slot, job, name).fault else variant
@@ -88,10 +85,7 @@ class PolicyEvaluator:
                 )
 
     def retirement_ends_at(self, run: SlotRun) -> float:
-        """Return when the run's retirement ends.
-
-        Suspensions do not count, and the job can only shorten it.
-        """
+        """Return when the run's retirement ends. Suspensions do not count, and the job may shorten it."""
         now = self._context.now
         allowed_s = self.number("MAXJOBRETIREMENTTIME", run.slot, run.job)
         asked_s = run.job.number("MaxJobRetirementTime", allowed_s, target=run.slot.ad, now=now.wall)

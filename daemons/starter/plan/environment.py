@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from pybatchd.common.base import paths
 from pybatchd.common.base.path_map import PathMap, translate
+from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.environment import job_environment
 from pybatchd.common.job.gpus import GPUS, choose_gpus, cuda_name
 from pybatchd.common.job.match_macros import SCRATCH_DIR_MARKER
+from pybatchd.common.job.nodes import is_parallel
 from pybatchd.common.job.resources import STANDARD_RESOURCES, resource_names
 from pybatchd.common.platform.spawn import DEFAULT_PATH
 from pybatchd.common.pool.home import HOME_VARIABLE, OWNER_VARIABLE
-from pybatchd.daemons.starter.plan.node_environment import node_defaults, node_variables
 from pybatchd.daemons.starter.run_spec import RunSpec
 
 JOB_AD = ".job.ad"
@@ -83,52 +84,57 @@ def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def make_environment(
-    start: RunSpec, folders: JobFolders, host: HostEnvironment, is_in_image: bool = False
+    spec: RunSpec, folders: JobFolders, host: HostEnvironment, is_in_image: bool = False
 ) -> dict[str, str]:
     """Return the job's environment, or raise UserError. A job in an image gets none of the host's paths."""
-    own = {name: folders.fill_in(value) for name, value in job_environment(start.job).items()}
-    if start.transfer:
+    own = {name: folders.fill_in(value) for name, value in job_environment(spec.job).items()}
+    if spec.transfer:
         # `getenv` may have copied folders of the submit host.
-        own = {name: value for name, value in own.items() if name not in _TEMPORARY or _omits(start, name)}
+        own = {name: value for name, value in own.items() if name not in _TEMPORARY or _omits(spec, name)}
     if is_in_image:
         added = {"HOME": folders.scratch}
     else:
         added = {"PATH": DEFAULT_PATH, "HOME": host.user_home or folders.scratch}
         added.update(dict.fromkeys(_CACHES, folders.scratch), _CONDOR_BIN=_COMMANDS_FOLDER)
-        if start.slot is not None:
+        if spec.slot is not None:
             added.update(host.inherited)
-    added.update(_defaults(start, folders))
-    if "OmitEnvironment" in start.job:
-        added = {name: value for name, value in added.items() if not _omits(start, name)}
+    added.update(_defaults(spec, folders))
+    if "OmitEnvironment" in spec.job:
+        added = {name: value for name, value in added.items() if not _omits(spec, name)}
     listing = " ".join([name for name in added if name not in own])
-    return {**added, **own, _ADDED_NAMES_VARIABLE: listing, **_forced(start, folders, host)}
+    return {**added, **own, _ADDED_NAMES_VARIABLE: listing, **_forced(spec, folders, host)}
 
 
-def _omits(start: RunSpec, name: str) -> bool:
+def _omits(spec: RunSpec, name: str) -> bool:
     """Return whether the job's OmitEnvironment matches the variable's name."""
-    patterns = start.job.string("OmitEnvironment").upper().replace(",", " ").split()
+    patterns = spec.job.string("OmitEnvironment").upper().replace(",", " ").split()
     return any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
 
 
-def _defaults(start: RunSpec, folders: JobFolders) -> dict[str, str]:
+def _defaults(spec: RunSpec, folders: JobFolders) -> dict[str, str]:
     """Return the variables that the job may override or omit."""
     # Scripts that adapt to HTCondor look for this value, and find the same variables here.
     variables = {"BATCH_SYSTEM": "HTCondor", **dict.fromkeys(_TEMPORARY, folders.scratch)}
-    if start.slot is not None:
-        cpus = _usable_amount(start, "Cpus", default=start.slot.integer("Cpus"))
+    if spec.slot is not None:
+        cpus = _usable_amount(spec, "Cpus", default=spec.slot.integer("Cpus"))
         variables.update(dict.fromkeys(_THREAD_COUNTS, str(max(cpus, 1))))
-        variables.update(node_defaults(start.job))
+        if is_parallel(spec.job):
+            # A node sees only its own GPUs, so its first is always number 0.
+            variables["LOCAL_RANK"] = "0"
+            # Gloo would use the address of the host's name, which on Debian is a loopback address.
+            if interface := spec.job.string("NodeInterface"):
+                variables["GLOO_SOCKET_IFNAME"] = interface
     return variables
 
 
-def _usable_amount(start: RunSpec, resource: str, default: int) -> int:
+def _usable_amount(spec: RunSpec, resource: str, default: int) -> int:
     """Return how much of a resource the job asked for. A static or reused slot may have more."""
-    assert start.slot is not None
-    request = start.job.number(f"Request{resource}", default, target=start.slot)
-    return math.ceil(min(request, start.slot.integer(resource))) if request > 0 else 0
+    assert spec.slot is not None
+    request = spec.job.number(f"Request{resource}", default, target=spec.slot)
+    return math.ceil(min(request, spec.slot.integer(resource))) if request > 0 else 0
 
 
-def _forced(start: RunSpec, folders: JobFolders, host: HostEnvironment) -> dict[str, str]:
+def _forced(spec: RunSpec, folders: JobFolders, host: HostEnvironment) -> dict[str, str]:
     """Return the variables that the job cannot override."""
     folder, scratch = folders
     separator = "/" if scratch.startswith("/") else "\\"
@@ -141,26 +147,41 @@ def _forced(start: RunSpec, folders: JobFolders, host: HostEnvironment) -> dict[
         # HTCondor lists the job's earlier processes here, and a job's first process has none.
         "_CONDOR_JOB_PIDS": "",
     }
-    if start.slot is None:
-        variables.update({HOME_VARIABLE: host.pool_home, "CONDOR_ID": start.job_id})
+    if spec.slot is None:
+        variables.update({HOME_VARIABLE: host.pool_home, "CONDOR_ID": spec.job_id})
         if host.owner:
             variables[OWNER_VARIABLE] = host.owner
     else:
-        variables.update(_slot_variables(start) | node_variables(start.job))
+        variables.update(_slot_variables(spec) | _node_variables(spec.job))
     return variables
 
 
-def _slot_variables(start: RunSpec) -> dict[str, str]:
-    slot = start.slot
+def _slot_variables(spec: RunSpec) -> dict[str, str]:
+    slot = spec.slot
     assert slot is not None
     variables = {"_CONDOR_SLOT": slot.string("Name").partition("@")[0]}
     for resource in resource_names(slot)[len(STANDARD_RESOURCES) :]:
         assigned = slot.string(f"Assigned{resource}")
         if resource == GPUS:
-            devices = choose_gpus(start.job, slot, _usable_amount(start, GPUS, default=0))
+            devices = choose_gpus(spec.job, slot, _usable_amount(spec, GPUS, default=0))
             assigned = ",".join(device.string("Id") for device in devices)
             variables[VISIBLE_GPUS] = ",".join(map(cuda_name, devices)) or NO_GPU
             variables[NVIDIA_DEVICES] = variables[VISIBLE_GPUS] if devices else "none"
         if assigned:
             variables[f"_CONDOR_Assigned{resource}"] = assigned
     return variables
+
+
+def _node_variables(job: ClassAd) -> dict[str, str]:
+    """Return the variables by which nodes find each other. `getenv` may have copied another job's."""
+    if not is_parallel(job):
+        return {}
+    node, count = str(job.integer("Node")), str(job.integer("MaxHosts"))
+    return {
+        "_CONDOR_PROCNO": node,
+        "_CONDOR_NPROCS": count,
+        "RANK": node,
+        "WORLD_SIZE": count,
+        "MASTER_ADDR": job.string("MasterAddr"),
+        "MASTER_PORT": str(job.integer("MasterPort")),
+    }

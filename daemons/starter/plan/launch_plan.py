@@ -42,44 +42,44 @@ class LaunchPlan(NamedTuple):
     start_in: str
 
 
-def make_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
+def make_plan(spec: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
     """Return the plan for starting the job on the host. Raise HoldError if its ad does not allow one.
 
     Other jobs may share the plan or its environment, so neither may be changed. A job without a slot, whose
     environment holds its id, is alone in its bundle.
     """
-    base = start.shared((LaunchPlan, scratch), _BASE_ATTRIBUTES, base_plan, start, scratch, host)
-    return start.shared((make_plan, scratch), _ALL_ATTRIBUTES, _complete, base, start, host)
+    base = spec.shared((LaunchPlan, scratch), _BASE_ATTRIBUTES, base_plan, spec, scratch, host)
+    return spec.shared((make_plan, scratch), _ALL_ATTRIBUTES, _complete, base, spec, host)
 
 
-def base_plan(start: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
+def base_plan(spec: RunSpec, scratch: str, host: HostEnvironment) -> LaunchPlan:
     """Return the plan without the arguments and the standard files, which differ most often between jobs."""
-    job = start.job
-    folder = scratch if start.transfer else host.local(job.string("Iwd"))
+    job = spec.job
+    folder = scratch if spec.transfer else host.local(job.string("Iwd"))
     if not paths.is_absolute(folder):
         reason = f'The job\'s initial folder "{folder}" is not an absolute path. Correct its Iwd.'
         raise HoldError(HoldCode.IWD_ERROR, 0, reason)
     folders = job_folders(job, folder, scratch, host)
     try:
-        environment = make_environment(start, folders, host)
+        environment = make_environment(spec, folders, host)
     except UserError as error:
         raise _malformed(error) from None
     program = folders.fill_in(host.local(job.string("Cmd")))
-    if start.transfer and sends_executable(job):
+    if spec.transfer and sends_executable(job):
         program = paths.base_name(program)
     return LaunchPlan(
         [paths.resolve(folder, program)], environment, folder, "", "", "", scratch, folders.folder
     )
 
 
-def _complete(base: LaunchPlan, start: RunSpec, host: HostEnvironment) -> LaunchPlan:
-    job, fill_in = start.job, JobFolders(base.start_in, base.scratch).fill_in
+def _complete(base: LaunchPlan, spec: RunSpec, host: HostEnvironment) -> LaunchPlan:
+    job, fill_in = spec.job, JobFolders(base.start_in, base.scratch).fill_in
     try:
         command = [*base.arguments, *map(fill_in, job_arguments(job))]
     except UserError as error:
         raise _malformed(error) from None
     in_sandbox = (
-        start.shared(names_in_sandbox, _STREAM_ATTRIBUTES, names_in_sandbox, job) if start.transfer else {}
+        spec.shared(names_in_sandbox, _STREAM_ATTRIBUTES, names_in_sandbox, job) if spec.transfer else {}
     )
     files = []
     for attribute in ("In", "Out", "Err"):

@@ -65,7 +65,7 @@ def on_docker_hub(name: str) -> str:
 class ContainerCommand:
     """Everything that decides the runtime's command line for one run."""
 
-    start: RunSpec
+    spec: RunSpec
     kind: ImageKind
     runtime: Runtime
     # How the job would run on the host.
@@ -85,7 +85,7 @@ class ContainerCommand:
 
     def wrapped(self, runtime_variables: Mapping[str, str]) -> LaunchPlan:
         """Return the job's plan with the runtime's command and environment in place of the job's."""
-        variables = make_environment(self.start, self._folders, self.host, is_in_image=True)
+        variables = make_environment(self.spec, self._folders, self.host, is_in_image=True)
         describe = self._for_apptainer if self.runtime.name == APPTAINER else self._for_docker_or_podman
         arguments, passed = describe(variables)
         return self.plan._replace(
@@ -98,26 +98,26 @@ class ContainerCommand:
     @property
     def _folders(self) -> JobFolders:
         """Where the job starts and where its scratch folder is, as the container sees them."""
-        return job_folders(self.start.job, *self._mount_points, self.host)
+        return job_folders(self.spec.job, *self._mount_points, self.host)
 
     @property
     def _is_interactive(self) -> bool:
-        return self.start.job.boolean("InteractiveJob")
+        return self.spec.job.boolean("InteractiveJob")
 
     @property
     def _arguments(self) -> list[str]:
         if self._is_interactive:
             return PLACEHOLDER[1:]
-        return list(map(self._folders.fill_in, job_arguments(self.start.job)))
+        return list(map(self._folders.fill_in, job_arguments(self.spec.job)))
 
     @property
     def _mount_points(self) -> JobFolders:
-        folder = self.start.job.string("ContainerTargetDir") or self.plan.folder
-        return JobFolders(folder, folder if self.start.transfer else self.plan.scratch)
+        folder = self.spec.job.string("ContainerTargetDir") or self.plan.folder
+        return JobFolders(folder, folder if self.spec.transfer else self.plan.scratch)
 
     def _for_apptainer(self, variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
         """Return Apptainer's arguments, and the variables to put in its environment."""
-        job, folders = self.start.job, self._folders
+        job, folders = self.spec.job, self._folders
         # Apptainer takes HOME only from --home.
         variables.pop("HOME", None)
         options = [f"--home={self.plan.scratch}:{folders.scratch}", f"--pwd={folders.folder}"]
@@ -146,7 +146,7 @@ class ContainerCommand:
 
         Other users can read a command line, so values go through the environment wherever they can.
         """
-        job, program = self.start.job, self._program()
+        job, program = self.spec.job, self._program()
         # The container has only the job's devices, and numbers them afresh.
         gpus = variables.pop(VISIBLE_GPUS, NO_GPU)
         options = [f"--name={self.name}", f"--workdir={self._folders.folder}", *self._mounts()]
@@ -168,7 +168,7 @@ class ContainerCommand:
         return ["run", *self._common_options(), *options, *command], passed
 
     def _common_options(self) -> list[str]:
-        name, slot = self.runtime.name, self.start.slot
+        name, slot = self.runtime.name, self.spec.slot
         found = slot.string(options_attribute(name)).split() if slot else []
         return [*RUN_OPTIONS[name], *found, *self.runtime.extra_options]
 
@@ -178,7 +178,7 @@ class ContainerCommand:
         return [f"--device=nvidia.com/gpu={device}" for device in gpus.split(",")]
 
     def _docker_or_podman_options(self) -> Iterator[str]:
-        job, is_docker = self.start.job, self.runtime.name == DOCKER
+        job, is_docker = self.spec.job, self.runtime.name == DOCKER
         network = network_of(job, self.runtime)
         if network != "nat":
             yield f"--network={network}"
@@ -202,13 +202,13 @@ class ContainerCommand:
         sources.setdefault(self._folders.folder, plan.start_in)
         mounts = [mount_option(source, target) for target, source in sources.items()]
         program = plan.arguments[0]
-        if names.sends_executable(self.start.job) and not program.startswith(f"{plan.folder}/"):
+        if names.sends_executable(self.spec.job) and not program.startswith(f"{plan.folder}/"):
             mounts.append(mount_option(program, program, is_read_only=True))
         return mounts
 
     def _program(self) -> list[str]:
         """Return the program's path in the container, or an empty list if the image says what to run."""
-        job, program = self.start.job, self.plan.arguments[0]
+        job, program = self.spec.job, self.plan.arguments[0]
         if self._is_interactive:
             return PLACEHOLDER[:1]
         if not names.sends_executable(job):
@@ -216,7 +216,7 @@ class ContainerCommand:
         return [paths.resolve(self._mount_points.folder, program.removeprefix(f"{self.plan.folder}/"))]
 
     def _image(self) -> str:
-        job = self.start.job
+        job = self.spec.job
         if self.registry_name:
             return self.registry_name
         image = job.string("ContainerImage")
@@ -227,7 +227,7 @@ class ContainerCommand:
         ]
         if not sent:
             return paths.resolve(self.host.local(job.string("Iwd")), self.host.local(image))
-        if self.start.transfer:
+        if self.spec.transfer:
             keeps_folders = job.boolean("PreserveRelativePaths") and "://" not in sent[-1]
             return paths.resolve(
                 self.plan.folder, names.arrival_name(sent[-1], True) if keeps_folders else image

@@ -56,16 +56,16 @@ class JobContainer:
 
     def __init__(
         self,
-        start: RunSpec,
+        spec: RunSpec,
         kind: ImageKind,
         runtimes: Mapping[str, Runtime],
         home: Home,
         limit_kib: int | None,
     ) -> None:
         """Choose the runtime. Raise OSError if the host has none for the image."""
-        self._runtime = _choose_runtime(start, kind, runtimes)
-        self._start, self._kind, self._limit_kib = start, kind, limit_kib
-        self._name = f"pybatchd-{start.job_id}-{os.urandom(6).hex()}"
+        self._runtime = _choose_runtime(spec, kind, runtimes)
+        self._spec, self._kind, self._limit_kib = spec, kind, limit_kib
+        self._name = f"pybatchd-{spec.job_id}-{os.urandom(6).hex()}"
         self._variables = runtime_environment()
         at_once = ["--time=0", "--ignore"] if self._runtime.name == PODMAN else []
         removal = [*self._runtime.command, "rm", "--force", "--volumes", *at_once, self._name]
@@ -80,7 +80,7 @@ class JobContainer:
 
     @property
     def has_own_network(self) -> bool:
-        return network_of(self._start.job, self._runtime) != "host"
+        return network_of(self._spec.job, self._runtime) != "host"
 
     def entry(self, runtime_pid: int, has_terminal: bool) -> tuple[list[str], dict[str, str]] | None:
         """Return the words and the environment that run a further command inside, or None until it is up."""
@@ -100,7 +100,7 @@ class JobContainer:
         ours = os.stat(plan.scratch)
         user = f"{ours.st_uid}:{ours.st_gid}"
         run = ContainerCommand(
-            self._start,
+            self._spec,
             self._kind,
             self._runtime,
             plan,
@@ -153,7 +153,7 @@ class JobContainer:
 
     def _find_image(self) -> str:
         """Return the image's name. Podman gets a full one, since it does not default to Docker Hub."""
-        name = registry_name(self._start.job, self._kind)
+        name = registry_name(self._spec.job, self._kind)
         if name and self._runtime.name == PODMAN and on_docker_hub(name) != name:
             try:
                 # An image that is on the host already, perhaps built there, keeps its short name.
@@ -170,8 +170,8 @@ class JobContainer:
             return b""
 
 
-def _choose_runtime(start: RunSpec, kind: ImageKind, runtimes: Mapping[str, Runtime]) -> Runtime:
-    working = start.slot.string("ContainerRuntimes").split() if start.slot else []
+def _choose_runtime(spec: RunSpec, kind: ImageKind, runtimes: Mapping[str, Runtime]) -> Runtime:
+    working = spec.slot.string("ContainerRuntimes").split() if spec.slot else []
     for name in working:
         if name in runtimes and kind in KINDS[name] and (runtime := runtimes[name].located()):
             return runtime

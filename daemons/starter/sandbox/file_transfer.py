@@ -7,7 +7,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import structlog
 import trio
@@ -16,7 +16,6 @@ from pybatchd.common.base import paths
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.files import input_urls, may_send_to_urls
 from pybatchd.common.job.nodes import is_parallel
-from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
 from pybatchd.common.protocol.messages.transfer import (
     GoAhead,
     Piece,
@@ -33,17 +32,14 @@ from pybatchd.common.transfer.names import STDERR, STDOUT, Source
 from pybatchd.common.transfer.packing import BATCH_BYTES, OUTPUT, Packer
 from pybatchd.common.transfer.routes import OutputRoutes
 from pybatchd.daemons.runtime.net.link import Link
-from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.exit_policy import may_have_checkpoint
-from pybatchd.daemons.starter.plan.environment import HostEnvironment
 from pybatchd.daemons.starter.plan.launch_plan import names_in_sandbox
 from pybatchd.daemons.starter.run_spec import RunSpec
 from pybatchd.daemons.starter.sandbox.ad_files import ad_texts
 from pybatchd.daemons.starter.sandbox.folder import Sandbox
-from pybatchd.daemons.starter.sandbox.input_cache import InputCache
-from pybatchd.daemons.starter.sandbox.plugins import Plugins
+from pybatchd.daemons.starter.sandbox.services import TransferServices
 from pybatchd.daemons.starter.sandbox.shadow_inputs import ShadowInputs
-from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError, ShadowLinks, expect_answer
+from pybatchd.daemons.starter.sandbox.shadow_links import ShadowHoldError, expect_answer
 from pybatchd.daemons.starter.sandbox.transfer_settings import TransferSettings
 from pybatchd.daemons.starter.sandbox.url_inputs import UrlInputs
 from pybatchd.daemons.starter.sandbox.url_outputs import OutputPacker, upload
@@ -67,17 +63,6 @@ def needs_shadow_for_inputs(job: ClassAd) -> bool:
         or names.transferred_stream(job, "In")
     )
     return bool(has_inputs) or may_have_checkpoint(job)
-
-
-class TransferServices(Protocol):
-    """What the transfers of all runs of a starter share."""
-
-    shadow: ShadowLinks
-    threads: Threads
-    tracker: ProcessTracker
-    host: HostEnvironment
-    input_cache: InputCache
-    transfer_settings: TransferSettings
 
 
 class _Terms(NamedTuple):
@@ -114,25 +99,23 @@ def _terms_of(job: ClassAd, settings: TransferSettings) -> _Terms:
 class FileTransfer:
     """The starter's side of one run's transfers. They raise HoldError and RunUnwantedError."""
 
-    def __init__(self, start: RunSpec, folder: str, services: TransferServices) -> None:
-        self.run = start.run
+    def __init__(self, spec: RunSpec, folder: str, services: TransferServices) -> None:
+        self.run = spec.run
         self.input_bytes = self.output_bytes = 0
         self.folders_left_behind: list[str] = []
         self._has_returned_standard_files = False
         self._returning: trio.CancelScope | None = None
-        self._start = start
-        self._job = job = start.job
+        self._spec = spec
+        self._job = job = spec.job
         self._services = services
-        self._shadow = services.shadow
         self._threads = services.threads
-        self._settings = settings = services.transfer_settings
         self._inputs: ShadowInputs | None = None
-        self._terms = terms = start.shared(_Terms, _READ_FOR_TERMS, _terms_of, job, settings)
+        self._terms = terms = spec.shared(_Terms, _READ_FOR_TERMS, _terms_of, job, services.transfer_settings)
         self._written: set[str] | None = None
         # How much of each streamed file the shadow has.
         self._streamed = dict.fromkeys(terms.streamed_files, 0)
         self._begun: set[str] = set()
-        self.sandbox = Sandbox(folder, ad_texts(start), never_output={STDOUT, STDERR, terms.program})
+        self.sandbox = Sandbox(folder, ad_texts(spec), never_output={STDOUT, STDERR, terms.program})
 
     @property
     def has_streams(self) -> bool:
@@ -165,9 +148,7 @@ class FileTransfer:
         """Make the sandbox, and fill it with the job's inputs and its checkpoint."""
         job, cached_bytes = self._job, 0
         if needs_shadow_for_inputs(job):
-            self._inputs = inputs = ShadowInputs(
-                self._start, self.sandbox, self._shadow, self._threads, self._services.input_cache
-            )
+            self._inputs = inputs = ShadowInputs(self._spec, self.sandbox, self._services)
             await inputs.fetch()
             self.input_bytes, cached_bytes = inputs.fetched_bytes, inputs.cached_bytes
         else:
@@ -182,7 +163,7 @@ class FileTransfer:
 
     async def _send_outputs(self, only_standard: bool, is_success: bool) -> None:
         await self.send_streams(is_last=True)
-        request = SendOutputs(self._start.run, self._start.ticket, is_success=is_success)
+        request = SendOutputs(self._spec.run, self._spec.ticket, is_success=is_success)
         await self._send(lambda: self._outputs(only_standard, request), request)
 
     async def _check_shared_inputs(self) -> None:
@@ -230,9 +211,9 @@ class FileTransfer:
             try:
                 await self._send_outputs(only_standard=True, is_success=False)
             except (HoldError, RunUnwantedError) as error:
-                log.warning("streams_not_returned", job=self._start.job_id, reason=str(error))
+                log.warning("streams_not_returned", job=self._spec.job_id, reason=str(error))
         if self._returning.cancelled_caught:
-            log.warning("streams_not_returned", job=self._start.job_id, reason="the shadow does not answer")
+            log.warning("streams_not_returned", job=self._spec.job_id, reason="the shadow does not answer")
 
     def _note_progress(self) -> None:
         if self._returning:
@@ -261,7 +242,7 @@ class FileTransfer:
         await self._check_shared_inputs()
         standard = [self._standard(name) for name in self._terms.standard_files]
         folder = self.sandbox.path
-        request = SendOutputs(self._start.run, self._start.ticket, is_checkpoint=True)
+        request = SendOutputs(self._spec.run, self._spec.ticket, is_checkpoint=True)
         if "TransferCheckpoint" in self._job:
             listed = names.listed_files(self._job, "TransferCheckpoint", folder, keep_folders=True)
             await self._send(lambda: standard + listed, request)
@@ -291,11 +272,11 @@ class FileTransfer:
             return False
 
         async def send(link: Link) -> int:
-            run, ticket, checksum = self._start.run, self._start.ticket, sha256(data).digest()
+            run, ticket, checksum = self._spec.run, self._spec.ticket, sha256(data).digest()
             link.send(StreamOutput(run, ticket, name, offset, data, checksum, is_last and not is_full))
             return (await expect_answer(link, StreamAt)).offset
 
-        self._streamed[name] = await self._shadow.run_transfer(self._start, OUTPUT, send)
+        self._streamed[name] = await self._services.shadow.run_transfer(self._spec, OUTPUT, send)
         self._begun.add(name)
         self._note_progress()
         self.output_bytes += self._streamed[name] - offset
@@ -304,17 +285,14 @@ class FileTransfer:
     def _standard(self, name: str) -> Source:
         return Source(paths.resolve(self.sandbox.path, name), name, is_optional=True)
 
-    def _plugins(self) -> Plugins:
-        host, tracker = self._services.host, self._services.tracker
-        return Plugins(self._start, self.sandbox.path, host, tracker, self._threads, self._settings)
-
     async def _fetch_urls(self, urls: list[str], cached_bytes: int) -> None:
-        limit = names.limit_bytes(self._job, "MaxTransferInputMB", self._settings.max_input_mb)
+        default_mb = self._services.transfer_settings.max_input_mb
+        limit = names.limit_bytes(self._job, "MaxTransferInputMB", default_mb)
         room = None if limit is None else limit - self.input_bytes - cached_bytes
-        inputs = UrlInputs(self._job, self.sandbox, self._threads, self._settings, room)
+        inputs = UrlInputs(self._spec, self.sandbox, self._services, room)
         # A checkpoint's copy is newer.
         wanted = [url for url in dict.fromkeys(urls) if not self.sandbox.has_restored(names.input_name(url))]
-        await inputs.fetch(wanted, self._plugins())
+        await inputs.fetch(wanted)
         self.input_bytes += inputs.fetched_bytes
 
     async def _send(self, sources: Callable[[], Iterable[Source]], request: SendOutputs) -> None:
@@ -341,7 +319,7 @@ class FileTransfer:
                 self._note_progress()
 
         try:
-            packer = await self._shadow.run_transfer(self._start, OUTPUT, send)
+            packer = await self._services.shadow.run_transfer(self._spec, OUTPUT, send)
         except ShadowHoldError as hold:
             # The shadow keeps all the files that it can, unless its disk is full or a limit is passed.
             kept_nothing = is_checkpoint or hold.is_full_disk or hold.code == OUTPUT.limit_code
@@ -350,7 +328,7 @@ class FileTransfer:
         self._has_returned_standard_files = not is_checkpoint
         self.output_bytes += packer.sent_bytes
         if packer.uploads:
-            await upload(packer.uploads.values(), self._job, self._plugins(), self._threads, self._settings)
+            await upload(packer.uploads.values(), self._spec, self.sandbox.path, self._services)
             self.output_bytes += packer.upload_bytes
         if packer.problem:
             raise packer.problem

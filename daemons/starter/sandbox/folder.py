@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shutil
 import stat
@@ -10,6 +11,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator
 
+from pybatchd.common.base.backoff import backoff_s
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.file_system import set_mode, why_unstorable
 from pybatchd.common.platform.user_files import close_program, remove_tree, write_all
@@ -24,7 +26,7 @@ _BACKDATE_S = 2
 _MIN_FREE_BYTES = 2**18
 # Python makes this folder beside any module that it imports, and nobody wants it back.
 _BYTECODE_CACHE = "__pycache__"
-_FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 2**16
+_REMOVAL_RETRIES, _FIRST_RETRY_S = 17, 1.0
 
 
 class Sandbox:
@@ -291,11 +293,12 @@ class Sandbox:
         self._input_folders.update(parts[:1])
 
 
-def remove_when_free(path: str, pause_s: float = _FIRST_RETRY_S) -> None:
+def remove_when_free(path: str, retries: int = 0) -> None:
     """Remove a folder, retrying for hours, since a viewer or virus scanner may hold a file open."""
     remove_tree(path)
-    if pause_s <= _LAST_RETRY_S and os.path.lexists(path):
-        retry = threading.Timer(pause_s, remove_when_free, (path, 2 * pause_s))
+    if retries < _REMOVAL_RETRIES and os.path.lexists(path):
+        pause_s = backoff_s(retries, _FIRST_RETRY_S, math.inf)
+        retry = threading.Timer(pause_s, remove_when_free, (path, retries + 1))
         retry.daemon = True
         retry.start()
 

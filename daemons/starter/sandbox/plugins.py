@@ -8,8 +8,9 @@ import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO
 
+import attrs
 import structlog
 import trio
 
@@ -19,15 +20,13 @@ from pybatchd.common.job.files import URL_SCHEMES, split_url, url_method
 from pybatchd.common.job.url_secrets import hide_url_secrets
 from pybatchd.common.platform.foreign_files import open_plain_file
 from pybatchd.common.platform.job_process import Command
-from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
 from pybatchd.common.platform.user_files import remove_tree
 from pybatchd.common.transfer import names
 from pybatchd.common.transfer import plugin_protocol as protocol
 from pybatchd.common.transfer.plugin_protocol import Plugin, UrlFile
-from pybatchd.daemons.runtime.threads import Threads
-from pybatchd.daemons.starter.plan.environment import HostEnvironment, JobFolders, make_environment
+from pybatchd.daemons.starter.plan.environment import JobFolders, make_environment
 from pybatchd.daemons.starter.run_spec import RunSpec
-from pybatchd.daemons.starter.sandbox.transfer_settings import TransferSettings
+from pybatchd.daemons.starter.sandbox.services import TransferServices
 
 _REQUEST_FILE, _RESULT_FILE = ".transfer_plugin.in", ".transfer_plugin.out"
 # The protocol promises a plugin room for its results, also on a full disk.
@@ -47,34 +46,23 @@ class UrlError(Exception):
         self.subcode = subcode
 
 
+@attrs.define
 class Plugins:
     """Chooses and calls the plugins of one run. It raises UrlError."""
 
-    def __init__(
-        self,
-        start: RunSpec,
-        folder: str,
-        host: HostEnvironment,
-        tracker: ProcessTracker,
-        threads: Threads,
-        settings: TransferSettings,
-    ) -> None:
-        self._start = start
-        self._folder = folder
-        self._host = host
-        self._tracker = tracker
-        self._threads = threads
-        self._settings = settings
+    _spec: RunSpec
+    _folder: str
+    _services: TransferServices
 
     async def assign(self, files: Iterable[UrlFile]) -> dict[Plugin | None, list[UrlFile]]:
         """Group the files by their plugin. Those under None are for the starter's own http and file."""
         own = {
             method: Plugin(paths.resolve(self._folder, paths.base_name(path)), (method,))
-            for method, path in names.job_plugins(self._start.job).items()
+            for method, path in names.job_plugins(self._spec.job).items()
         }
         groups: dict[Plugin | None, list[UrlFile]] = {}
         for file in files:
-            if not self._settings.allows_urls:
+            if not self._services.transfer_settings.allows_urls:
                 raise UrlError(file.url, "this host has ENABLE_URL_TRANSFERS off")
             method = url_method(file.url)
             # A host's plugin must not change what `file://` means.
@@ -101,8 +89,8 @@ class Plugins:
 
     async def _installed_for(self, method: str) -> Plugin | None:
         """Return the host's plugin for the method. As in HTCondor, the last in the list wins."""
-        described = self._settings.described_plugins
-        for path in reversed(self._settings.plugin_paths):
+        described = self._services.transfer_settings.described_plugins
+        for path in reversed(self._services.transfer_settings.plugin_paths):
             try:
                 if path not in described:
                     _, said = await self._run([path, protocol.QUERY_FLAG], protocol.QUERY_TIMEOUT_S, True)
@@ -115,14 +103,14 @@ class Plugins:
 
     async def _call(self, plugin: Plugin, name: str, files: list[UrlFile], is_upload: bool) -> None:
         request, result = (os.path.join(self._folder, each) for each in (_REQUEST_FILE, _RESULT_FILE))
-        lifetime_s = self._settings.plugin_lifetime_s
+        lifetime_s = self._services.transfer_settings.plugin_lifetime_s
         failures: dict[str, str] = {}
         if plugin.takes_many_files:
             try:
-                await self._threads.run(_write_request, request, result, files)
+                await self._services.threads.run(_write_request, request, result, files)
                 arguments = ["-infile", request, "-outfile", result, *["-upload"] * is_upload]
                 status, said = await self._run([plugin.path, *arguments], lifetime_s)
-                failures = await self._threads.run(_read_failures, result, files)
+                failures = await self._services.threads.run(_read_failures, result, files)
             finally:
                 remove_tree(request)
                 remove_tree(result)
@@ -143,27 +131,27 @@ class Plugins:
         if not is_query:
             proxies = {name: value for name, value in environment.items() if name.lower().endswith("_proxy")}
             folders = JobFolders(self._folder, self._folder)
-            environment = proxies | make_environment(self._start, folders, self._host)
+            environment = proxies | make_environment(self._spec, folders, self._services.host)
         with _null_file() as null, tempfile.TemporaryFile(dir=self._folder) as said:
             files = null.fileno(), said.fileno(), (null if is_query else said).fileno()
-            family = self._tracker.create(None)
+            family = self._services.tracker.create(None)
             try:
                 with trio.fail_after(timeout_s):
                     command = Command(arguments, environment, self._folder, *files)
-                    child = await self._threads.run(family.start, command)
+                    child = await self._services.threads.run(family.start, command)
                     while not child.has_exited():
                         await trio.lowlevel.wait_readable(child.handle)
             finally:
                 if not family.end_if_empty():
                     with trio.CancelScope(shield=True):
-                        await self._threads.run(family.kill)
+                        await self._services.threads.run(family.kill)
                 ending = family.ending
                 family.release()
             assert ending
             return ending.code or -(ending.signal or 0), _tail(said)
 
 
-def _null_file() -> BinaryIO:
+def _null_file() -> IO[bytes]:
     return open(os.devnull, "r+b")
 
 
@@ -196,7 +184,6 @@ def _read_failures(result: str, files: list[UrlFile]) -> dict[str, str]:
         if ad.boolean("TransferSuccess"):
             failures.pop(url, None)
         else:
-            failures[url if url in failures else next(iter(failures), files[0].url)] = ad.string(
-                "TransferError"
-            )
+            url = url if url in failures else next(iter(failures), files[0].url)
+            failures[url] = ad.string("TransferError")
     return failures

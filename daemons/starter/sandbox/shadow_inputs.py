@@ -15,12 +15,12 @@ from pybatchd.common.protocol.messages.transfer import FetchInputs, InputForm, P
 from pybatchd.common.transfer.packing import INPUT
 from pybatchd.common.transfer.verification import Verifier
 from pybatchd.daemons.runtime.net.link import Link
-from pybatchd.daemons.runtime.threads import Threads
 from pybatchd.daemons.starter.run_spec import RunSpec
 from pybatchd.daemons.starter.sandbox.cached_file import CachedFile, SpoiledError
 from pybatchd.daemons.starter.sandbox.folder import Sandbox
-from pybatchd.daemons.starter.sandbox.input_cache import ContentKey, InputCache
-from pybatchd.daemons.starter.sandbox.shadow_links import ShadowLinks, expect_answer
+from pybatchd.daemons.starter.sandbox.input_cache import ContentKey
+from pybatchd.daemons.starter.sandbox.services import TransferServices
+from pybatchd.daemons.starter.sandbox.shadow_links import expect_answer
 
 # This many names of the greatest length fit in a frame.
 _NAMES_PER_REQUEST = 10_000
@@ -29,15 +29,13 @@ _NAMES_PER_REQUEST = 10_000
 class ShadowInputs:
     """Fills one run's sandbox. It raises HoldError and RunUnwantedError."""
 
-    def __init__(
-        self, start: RunSpec, sandbox: Sandbox, shadow: ShadowLinks, threads: Threads, cache: InputCache
-    ) -> None:
+    def __init__(self, spec: RunSpec, sandbox: Sandbox, services: TransferServices) -> None:
         self.fetched_bytes = self.cached_bytes = 0
-        self._start = start
+        self._spec = spec
         self._sandbox = sandbox
-        self._shadow = shadow
-        self._threads = threads
-        self._cache = cache
+        self._shadow = services.shadow
+        self._threads = services.threads
+        self._cache = services.input_cache
         # The offered files that are not in the sandbox yet, by name.
         self._offers: dict[str, Piece] = {}
 
@@ -51,7 +49,7 @@ class ShadowInputs:
         spoiled = []
         for path, file in self._sandbox.links.items():
             if not await self._threads.run(file.is_intact_at, path):
-                key = ContentKey(self._start.user, file.size, file.checksum)
+                key = ContentKey(self._spec.user, file.size, file.checksum)
                 await self._cache.drop(key, file, was_linked=True)
                 spoiled.append(path[len(self._sandbox.path) + 1 :])
         if spoiled:
@@ -110,21 +108,21 @@ class ShadowInputs:
                     await self._cache.drop(self._key(offer), file)
 
     def _key(self, offer: Piece) -> ContentKey:
-        return ContentKey(self._start.user, offer.offered_bytes, offer.checksum)
+        return ContentKey(self._spec.user, offer.offered_bytes, offer.checksum)
 
     async def _ask(self, form: InputForm, names: list[str]) -> dict[str, ContentKey]:
         """Make one request. Write its files and note its offers. Return the keys of the named files."""
 
         async def receive(link: Link) -> _Answer:
-            link.send(FetchInputs(self._start.run, self._start.ticket, form, names))
-            answer = _Answer(self._sandbox, self._start.user, lists_files=bool(names))
+            link.send(FetchInputs(self._spec.run, self._spec.ticket, form, names))
+            answer = _Answer(self._sandbox, self._spec.user, lists_files=bool(names))
             while True:
                 batch = await expect_answer(link, Pieces)
                 await self._threads.run(answer.take, batch)
                 if batch.is_last:
                     return answer
 
-        answer = await self._shadow.run_transfer(self._start, INPUT, receive)
+        answer = await self._shadow.run_transfer(self._spec, INPUT, receive)
         self._offers |= answer.offers
         self.fetched_bytes += answer.fetched_bytes
         return answer.arrived

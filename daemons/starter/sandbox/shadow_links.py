@@ -46,7 +46,7 @@ class ShadowLinks:
         self._idle: dict[Link, tuple[_Shadow, float]] = {}
 
     async def run_transfer(
-        self, start: RunSpec, direction: Direction, transfer: Callable[[Link], Awaitable[_Result]]
+        self, spec: RunSpec, direction: Direction, transfer: Callable[[Link], Awaitable[_Result]]
     ) -> _Result:
         """Run a transfer, retrying after each broken connection until the run is cancelled.
 
@@ -55,44 +55,44 @@ class ShadowLinks:
         retries, tries_left = 0, MAX_TRANSFER_TRIES
         while True:
             try:
-                return await self._try(start, transfer)
+                return await self._try(spec, transfer)
             except DamagedError as damage:
-                log.warning("transfer_damaged", job=start.job_id, file=damage.name)
+                log.warning("transfer_damaged", job=spec.job_id, file=damage.name)
                 if not (tries_left := tries_left - 1):
                     raise damage.as_hold(direction) from None
             except (LinkClosedError, ProtocolError) as error:
                 if not retries:
-                    log.warning("transfer_retried", job=start.job_id, reason=str(error))
-            while link := self._take_idle(start):
+                    log.warning("transfer_retried", job=spec.job_id, reason=str(error))
+            while link := self._take_idle(spec):
                 link.close()
             await trio.sleep(backoff_s(retries, _FIRST_PAUSE_S, _MAX_PAUSE_S, factor=1.5))
             retries += 1
 
-    async def _try(self, start: RunSpec, transfer: Callable[[Link], Awaitable[_Result]]) -> _Result:
-        link = self._take_idle(start)
-        link = link or await self._network.dial_shadow(start.schedd_address, start.run, start.ticket)
+    async def _try(self, spec: RunSpec, transfer: Callable[[Link], Awaitable[_Result]]) -> _Result:
+        link = self._take_idle(spec)
+        link = link or await self._network.dial_shadow(spec.schedd_address, spec.run, spec.ticket)
         try:
             result = await transfer(link)
         except BaseException:
             link.close()
             raise
-        self._idle[link] = (_shadow_of(start), trio.current_time())
+        self._idle[link] = (_shadow_of(spec), trio.current_time())
         return result
 
-    def _take_idle(self, start: RunSpec) -> Link | None:
+    def _take_idle(self, spec: RunSpec) -> Link | None:
         for link, (_, used_at) in list(self._idle.items()):
             if len(self._idle) > _MAX_IDLE_LINKS or trio.current_time() - used_at > _MAX_IDLE_S:
                 del self._idle[link]
                 link.close()
         for link, (shadow, _) in reversed(self._idle.items()):
-            if shadow == _shadow_of(start):
+            if shadow == _shadow_of(spec):
                 del self._idle[link]
                 return link
         return None
 
 
-def _shadow_of(start: RunSpec) -> _Shadow:
-    return start.schedd_address, start.user
+def _shadow_of(spec: RunSpec) -> _Shadow:
+    return spec.schedd_address, spec.user
 
 
 async def expect_answer(link: Link, kind: type[_Answer]) -> _Answer:

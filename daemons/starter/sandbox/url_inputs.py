@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.job.files import UrlParts, split_url
 from pybatchd.common.protocol.messages.transfer import Piece
@@ -17,10 +16,11 @@ from pybatchd.common.transfer.names import MB, Source, file_url_path, input_name
 from pybatchd.common.transfer.packing import INPUT, Packer, input_collision
 from pybatchd.common.transfer.plugin_protocol import Plugin, UrlFile
 from pybatchd.common.transfer.verification import MAX_TRANSFER_TRIES
-from pybatchd.daemons.runtime.threads import Threads
+from pybatchd.daemons.starter.run_spec import RunSpec
 from pybatchd.daemons.starter.sandbox.folder import Sandbox
 from pybatchd.daemons.starter.sandbox.plugins import Plugins, UrlError
-from pybatchd.daemons.starter.sandbox.transfer_settings import TransferSettings, proxies_of
+from pybatchd.daemons.starter.sandbox.services import TransferServices
+from pybatchd.daemons.starter.sandbox.transfer_settings import proxies_of
 
 if TYPE_CHECKING:
     from pybatchd.daemons.starter.sandbox.download import Download
@@ -32,22 +32,18 @@ class UrlInputs:
     """Fetches one run's URLs into its sandbox, within the size limits of the job and the host."""
 
     def __init__(
-        self,
-        job: ClassAd,
-        sandbox: Sandbox,
-        threads: Threads,
-        settings: TransferSettings,
-        bytes_allowed: int | None,
+        self, spec: RunSpec, sandbox: Sandbox, services: TransferServices, bytes_allowed: int | None
     ) -> None:
         """`bytes_allowed` is what is left of the job's limit on its input, or None if it has none."""
         self.fetched_bytes = 0
         self._sandbox = sandbox
-        self._threads = threads
-        self._settings = settings
+        self._threads = services.threads
+        self._settings = services.transfer_settings
         self._bytes_allowed = bytes_allowed
-        self._proxies = proxies_of(job)
+        self._plugins = Plugins(spec, sandbox.path, services)
+        self._proxies = proxies_of(spec.job)
 
-    async def fetch(self, urls: list[str], plugins: Plugins) -> None:
+    async def fetch(self, urls: list[str]) -> None:
         """Fetch the URLs into the sandbox, or raise HoldError."""
         taken = set()
         for url in urls:
@@ -59,9 +55,9 @@ class UrlInputs:
             taken.add(name)
         files = [UrlFile(url, os.path.join(self._sandbox.path, input_name(url))) for url in urls]
         try:
-            for plugin, group in (await plugins.assign(files)).items():
+            for plugin, group in (await self._plugins.assign(files)).items():
                 if plugin:
-                    await plugins.transfer(plugin, group, is_upload=False)
+                    await self._plugins.transfer(plugin, group, is_upload=False)
                 for file in group:
                     await self._take(file.url, plugin)
         except UrlError as error:

@@ -16,9 +16,10 @@ from pybatchd.common.transfer.names import Source
 from pybatchd.common.transfer.packing import OUTPUT, Packer
 from pybatchd.common.transfer.plugin_protocol import UrlFile
 from pybatchd.common.transfer.routes import OutputRoutes
-from pybatchd.daemons.runtime.threads import Threads
+from pybatchd.daemons.starter.run_spec import RunSpec
 from pybatchd.daemons.starter.sandbox.plugins import Plugins, UrlError
-from pybatchd.daemons.starter.sandbox.transfer_settings import TransferSettings, proxies_of
+from pybatchd.daemons.starter.sandbox.services import TransferServices
+from pybatchd.daemons.starter.sandbox.transfer_settings import proxies_of
 
 
 class OutputPacker(Packer):
@@ -46,11 +47,9 @@ class OutputPacker(Packer):
             self.upload_bytes += status.st_size
 
 
-async def upload(
-    files: Iterable[UrlFile], job: ClassAd, plugins: Plugins, threads: Threads, settings: TransferSettings
-) -> None:
+async def upload(files: Iterable[UrlFile], spec: RunSpec, folder: str, services: TransferServices) -> None:
     """Send the files, or raise HoldError. One plugin's failure does not keep another's files back."""
-    failures = []
+    plugins, failures = Plugins(spec, folder, services), []
     try:
         groups = await plugins.assign(files)
     except UrlError as error:
@@ -61,20 +60,21 @@ async def upload(
                 await plugins.transfer(plugin, group, is_upload=True)
             else:
                 for file in group:
-                    await _put(file, job, threads, settings)
+                    await _put(file, spec.job, services)
         except UrlError as error:
             failures.append(error)
     if failures:
         raise _failure(failures[0])
 
 
-async def _put(file: UrlFile, job: ClassAd, threads: Threads, settings: TransferSettings) -> None:
+async def _put(file: UrlFile, job: ClassAd, services: TransferServices) -> None:
     # This import is deferred, because urllib3 and ssl would cost every starter time and memory.
     from pybatchd.daemons.starter.sandbox.download import DownloadError, Upload
 
+    settings = services.transfer_settings
     request = Upload(file.url, settings.url_timeout_s, settings.url_authorities, proxies_of(job))
     try:
-        await threads.run(request.send, file.path)
+        await services.threads.run(request.send, file.path)
     except DownloadError as error:
         raise UrlError(file.url, str(error), error.subcode) from None
     finally:

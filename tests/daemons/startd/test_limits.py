@@ -2,6 +2,7 @@
 
 import pytest
 
+from pybatchd.common.protocol.messages.machine import PauseMachine
 from pybatchd.common.protocol.messages.runs import (
     RunOutcome,
     RunUpdate,
@@ -9,6 +10,7 @@ from pybatchd.common.protocol.messages.runs import (
     StopCause,
     StopRun,
 )
+from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.roles import Role
 
 
@@ -43,3 +45,10 @@ def test_a_memory_limit_holds_before_or_after_another_template(bench, other, ord
     # The job had already exited by itself.
     machine.end(run, RunOutcome.EXITED)
     assert [report.outcome for report in machine.results()] == [RunOutcome.EXITED]
+
+
+def test_a_pause_whose_end_no_ad_could_hold_is_refused(bench):
+    startd = bench()
+    startd.hear(Role.CLIENT, PauseMachine(1e300))
+    assert "longer than a year" in startd.told(Role.CLIENT, Refusal)[0].problem
+    assert startd.slot_state("slot1") == "Unclaimed/Idle"

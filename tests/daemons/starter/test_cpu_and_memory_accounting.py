@@ -10,7 +10,7 @@ import pytest
 from pybatchd.common.platform.linux.process_tracking.cgroups import possible_layouts, remove_cgroup
 from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
 from pybatchd.common.protocol.messages.runs import FreezeRun, RunOutcome, RunUpdate
-from pybatchd.daemons.startd.slots.cpu_affinity import free_cores
+from pybatchd.daemons.startd.slots.claim_table import free_cores
 from support.runs import SLOT
 from support.waiting import wait_until
 

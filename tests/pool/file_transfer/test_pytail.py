@@ -40,6 +40,8 @@ def test_following_shows_each_line_once_and_ends_with_the_job(pool, lines):
             pool.write("more", "")
             assert follower.stdout.readline() == b"second line\n"
         finally:
+            # If the job were left waiting, a failed assertion would wait for the follower for ever.
+            pool.write("more", "")
             pool.write("end", "")
         assert (follower.stdout.read(), follower.wait()) == (b"", 0)
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from pybatchd.common.protocol.messages.streams import RunCommand, StreamUse
+from pybatchd.common.protocol.messages.streams import Attached, MoreWanted, RunCommand, StreamUse
 from pybatchd.jobs.streams import open_stream
-from pybatchd.rpc.connect import RefusedError, Target
+from pybatchd.rpc.connect import ConnectionLostError, RefusedError, Target
 from support.hosts import Lab
 
 SLEEPER = "executable = /bin/sleep\narguments = 600\ntransfer_executable = false\n"
@@ -62,3 +62,19 @@ def test_a_launchers_ticket_opens_only_the_nodes_of_its_own_job(lab):
             open_as_launcher(job, use)
     with pytest.raises(RefusedError, match="the ticket is for a run that has ended"):
         open_as_launcher(f"{cluster}.0.1", ticket="0" * 64)
+
+
+def test_revoking_a_host_cuts_the_shells_in_its_jobs(tmp_path):
+    with Lab(tmp_path) as lab:
+        lab.start()
+        lab.join("worker")
+        job = f"{lab.central.submit(SLEEPER + 'queue')}.0"
+        with open_stream(Target(lab.central.home), job, StreamUse.SHELL, wait_s=30).connection as starter:
+            starter.send(RunCommand("sleep 600"))
+            starter.expect(Attached)
+            starter.expect(MoreWanted)
+
+            lab.central.run("pymaster", "revoke", "worker")
+
+            with pytest.raises(ConnectionLostError):
+                starter.receive()
