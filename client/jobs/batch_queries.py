@@ -37,3 +37,9 @@ def latest_jobs(
     first, stop = (0, None) if procs is None else (procs.start, procs.stop)
     query = QueryRows(cluster, list(states), first, stop, list(projection))
     return (job for page in client.pages(query) for job in page.jobs)
+
+
+def latest_jobs_of_rows(client: ScheddClient, cluster: int, procs: list[int]) -> Iterator[ClassAd]:
+    """Yield the ad of the latest job of each of these rows that exists. The procs must rise."""
+    queries = (QueryRows(cluster, procs=part) for part in in_parts(procs))
+    return (job for query in queries for page in client.pages(query) for job in page.jobs)

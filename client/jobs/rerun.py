@@ -6,6 +6,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import UserError
@@ -18,7 +19,7 @@ from pybatchd.common.protocol.messages.queue import Edit, Selection
 from pybatchd.common.submit import Cluster
 from pybatchd.common.submit.context import Attributes
 from pybatchd.common.submit.job_series import differences_from
-from pybatchd.jobs.batch_queries import latest_jobs
+from pybatchd.jobs.batch_queries import latest_jobs, latest_jobs_of_rows
 from pybatchd.jobs.rerun_ads import as_new
 from pybatchd.jobs.schedd_client import ScheddClient, id_of
 from pybatchd.jobs.submit import queue_clusters
@@ -138,14 +139,25 @@ def _take_present_cap(job: ClassAd, client: ScheddClient, cluster: int) -> None:
 
 def _latest(client: ScheddClient, spans: Sequence[JobSpan], with_removed: bool) -> Iterator[ClassAd]:
     failed = [JobState.FAILED, JobState.REMOVED] if with_removed else [JobState.FAILED]
-    for span in spans:
+    for (cluster, are_single), alike in groupby(spans, lambda span: (span.cluster, span.is_one_job)):
+        if are_single:
+            yield from _checked_rows(
+                client, cluster, sorted({span.procs.start for span in alike if span.procs})
+            )
+            continue
+        parts = [span.procs for span in alike]
         # The first row is read even if it has not failed, so that a DAG or an unknown job is refused.
-        start = span.procs.start if span.procs else 0
-        first = next(latest_jobs(client, span.cluster, procs=range(start, start + 1)), None)
-        if first is None:
-            raise UserError(f"cluster {span.cluster} has no job {span.cluster}.{start}.", "See `pyhistory`.")
-        _check_can_rerun(first)
-        yield from latest_jobs(client, span.cluster, () if span.procs else failed, span.procs)
+        list(_checked_rows(client, cluster, sorted({procs.start if procs else 0 for procs in parts})))
+        for procs in parts:
+            yield from latest_jobs(client, cluster, () if procs else failed, procs)
+
+
+def _checked_rows(client: ScheddClient, cluster: int, procs: list[int]) -> Iterator[ClassAd]:
+    for proc, ad in zip_longest(procs, latest_jobs_of_rows(client, cluster, procs)):
+        if ad is None:
+            raise UserError(f"cluster {cluster} has no job {cluster}.{proc}.", "See `pyhistory`.")
+        _check_can_rerun(ad)
+        yield ad
 
 
 def _check_can_rerun(ad: ClassAd) -> None:

@@ -64,3 +64,12 @@ def test_under_asyncio_a_cancelled_wait_keeps_the_job_and_a_cancelled_submit_kee
             assert withdrawn.status == "removed"
 
     asyncio.run(story())
+
+
+def test_a_wait_for_ranges_refuses_only_a_range_that_has_no_job(client):
+    jobs, _ = (client.submit(executable="/bin/true", hold=True, count=10) for _ in range(2))
+    (cluster,) = jobs.clusters
+    ranges = [f"{cluster}.1-2", f"{cluster}.9-20"]
+    assert [job.id for job in client.wait(ranges)] == [jobs.ids[proc] for proc in (1, 2, 9)]
+    with pytest.raises(pybatchd.Error, match=f"{cluster}.10-20 is in neither"):
+        client.wait([*ranges, f"{cluster}.10-20", cluster + 1])

@@ -10,6 +10,9 @@ import time
 import pytest
 
 import pybatchd
+from pybatchd.common.protocol.messages.job_waits import AwaitJobs
+from pybatchd.jobs.schedd_client import MAX_WAIT_S
+from pybatchd.rpc.connection import Connection
 from support.hosts import Lab
 from support.waiting import PATIENCE_S, wait_until
 
@@ -108,6 +111,23 @@ def test_cancelling_removes_a_running_job_and_wakes_those_who_wait(client):
         assert concurrent.futures.wait([future], 0).done == {future}
     assert [job.status for job in client.wait(future.job)] == ["removed"]
     assert not stored(client)
+
+
+def test_a_long_call_is_awaited_with_one_long_request_which_a_new_call_does_not_wait_for(client, monkeypatch):
+    timeouts_s, send = [], Connection.send
+
+    def note_and_send(connection, message):
+        if isinstance(message, AwaitJobs):
+            timeouts_s.append(message.timeout_s)
+        send(connection, message)
+
+    monkeypatch.setattr(Connection, "send", note_and_send)
+    with client.executor() as executor:
+        slow = executor.submit(time.sleep, 1000)
+        wait_until(lambda: MAX_WAIT_S in timeouts_s, "the long request")
+        assert len(timeouts_s) == 2
+        assert executor.submit(abs, -1).result(MAX_WAIT_S / 2) == 1
+        assert slow.cancel()
 
 
 def test_a_map_that_times_out_removes_its_jobs(client):

@@ -125,11 +125,24 @@ def test_a_job_that_is_queued_or_being_rerun_is_not_queued_twice(running):
     assert len(running.queue()) == 1
 
 
+def test_scattered_jobs_are_rerun_in_order_also_when_they_fill_several_pages(running):
+    cluster = running.submit("executable = /bin/true\nhold = true\nqueue 1300")
+    running.run("pyrm", cluster)
+    running.wait_for_empty_queue()
+    procs = range(0, 1300, 2)
+    with pybatchd.Pool(running.home.path) as pool:
+        again = pool.rerun([f"{cluster}.{proc}" for proc in reversed(procs)], requirements="false")
+        jobs = pool.query(again, attributes="RerunOfProc")
+    assert [job.attributes["RerunOfProc"] for job in jobs] == list(procs)
+
+
 def test_a_bad_rerun_queues_nothing(running):
     cluster = sweep(running, 1, bad=[0])
     for words, problem in [
         (["99999"], "99999"),
         ([f"{cluster}.7"], "has no job"),
+        ([f"{cluster}.9", f"{cluster}.0", f"{cluster}.7"], f"has no job {cluster}.7"),
+        ([f"{cluster}.0-3", f"{cluster}.5-6"], f"has no job {cluster}.5"),
         (["alice"], "not a job id"),
         ([cluster, "request_memroy=2G"], "request_memory"),
         ([cluster, "Owner=1"], "protected"),
