@@ -26,7 +26,7 @@ from pybatchd.hosts.joining import open_pool, start_tls_listeners
 from pybatchd.jobs.submit_request import submit
 from pybatchd.overflow.offer import PARTY_PREFIX
 from pybatchd.overflow.pool_view import keep_guests
-from pybatchd.overflow.records import SOUND_START_ATTRIBUTE, SPEC_ATTRIBUTE, AllocationSpec, Timing, to_text
+from pybatchd.overflow.records import SAVED_RUNS_ATTRIBUTE, SPEC_ATTRIBUTE, AllocationSpec, Timing, to_text
 from pybatchd.overflow.sbatch_options import refuse_conflicts
 from pybatchd.overflow.service_attributes import service_attributes
 from pybatchd.overflow.slurm import Slurm, SlurmError
@@ -35,7 +35,7 @@ from pybatchd.terminal.cli import Arguments, warn
 from pybatchd.terminal.display import printable
 
 _COMMAND_NOT_FOUND = 127
-_MAX_FRUITLESS_STARTS = 20
+_MAX_CRASHES_IN_A_ROW = 20
 _MAX_CONFIG_CHARACTERS = 2**15
 _USER = re.compile(r"[\w.$-]{1,64}(@[\w.-]{1,200})?", re.ASCII)
 _JOB = f"""
@@ -44,10 +44,10 @@ executable = $(python)
 arguments = -P -m pybatchd.overflow.allocator
 getenv = true
 on_exit_remove = ExitBySignal =!= true && ExitCode == 0
-on_exit_hold = NumJobCompletions - {SOUND_START_ATTRIBUTE} >= {_MAX_FRUITLESS_STARTS}
-on_exit_hold_reason = strcat("The allocator died {_MAX_FRUITLESS_STARTS} times in a row. See ", Err, ".")
+on_exit_hold = NumJobCompletions - {SAVED_RUNS_ATTRIBUTE} >= {_MAX_CRASHES_IN_A_ROW}
+on_exit_hold_reason = strcat("The allocator died {_MAX_CRASHES_IN_A_ROW} times in a row. See ", Err, ".")
 My.CleansUpOnRemoval = true
-My.{SOUND_START_ATTRIBUTE} = 0
+My.{SAVED_RUNS_ATTRIBUTE} = 0
 My.JobBatchName = "pyoverflow"
 queue
 """

@@ -23,7 +23,7 @@ from pybatchd.common.protocol.roles import HostRole
 from pybatchd.overflow import demand, pool_view
 from pybatchd.overflow.core import Allocator, Cancel
 from pybatchd.overflow.records import (
-    SOUND_START_ATTRIBUTE,
+    SAVED_RUNS_ATTRIBUTE,
     STATE_ATTRIBUTE,
     WorkerSpec,
     read_borrowing,
@@ -176,7 +176,7 @@ class Borrowing:
     def _save(self) -> None:
         if (text := to_text(self._core.state)) != self._saved:
             changes = service_attributes(self._spec, self._cluster, self._core.shape())
-            changes |= {STATE_ATTRIBUTE: text, SOUND_START_ATTRIBUTE: self._runs_ended}
+            changes |= {STATE_ATTRIBUTE: text, SAVED_RUNS_ATTRIBUTE: self._runs_ended}
             with connect(self._home, "schedd") as schedd:
                 schedd.ask(EditJobs(self._own_job, ClassAd(changes)))
             self._saved = text

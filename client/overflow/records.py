@@ -17,7 +17,7 @@ SPEC_ATTRIBUTE = "OverflowTerms"
 IS_BORROWING = f"isString({SPEC_ATTRIBUTE})"
 STATE_ATTRIBUTE = "OverflowState"
 # The allocator's NumJobCompletions when it last saved its state. Later exits count as a crash loop.
-SOUND_START_ATTRIBUTE = "OverflowSoundStart"
+SAVED_RUNS_ATTRIBUTE = "OverflowSoundStart"
 
 _Record = TypeVar("_Record")
 

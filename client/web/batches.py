@@ -63,7 +63,7 @@ def describe_batch(pool: PoolClient, cluster: int) -> Json:
             "count": group.jobs,
             "job": group.example,
             "host": group.host,
-            "said": hide_url_secrets(group.last_error),
+            "last_error": hide_url_secrets(group.last_error),
         }
         for group in summary.failures
     ]

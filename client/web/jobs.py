@@ -84,7 +84,7 @@ def describe_reason(pool: PoolClient, job_id: str) -> Json:
             raise NotFoundError(f"job {job_id} is neither in the queue nor in history.")
     clusters = " ".join(map(str, _clusters_to_fix(pool, reason)))
     for_all = [fix.replace(f" {job_id}", f" {clusters}", 1) for fix in reason.fixes if clusters]
-    texts = {"story": reason.details, "fixes": reason.fixes, "fixes_for_all": for_all}
+    texts = {"details": reason.details, "fixes": reason.fixes, "fixes_for_all": for_all}
     hidden = {key: list(map(hide_url_secrets, lines)) for key, lines in texts.items()}
     return {"cause": reason.cause, **hidden, "brief": hide_url_secrets(reason.brief), "clusters": clusters}
 

@@ -78,7 +78,7 @@ function causesCard({ causes, other_causes: others, dag }) {
   const shown = causes.filter(({ state }) => !dag?.causes.length || state === "held");
   const columns = [
     ["Jobs", ({ count, state }) => h("span.dotted", { "data-state": state }, h("b", number(count)), ` ${state}`)],
-    ["Cause", ({ cause, said }) => [sentence(cause), said && h("small", h("code", terminalText(said)))], "name cause"],
+    ["Cause", ({ cause, last_error: error }) => [sentence(cause), error && h("small", h("code", terminalText(error)))], "name cause"],
     ["For example", ({ job, host }) => [link("jobs", job), h("small.wide", host)], "number"],
   ];
   return shown.length > 0 && card("Causes", null, table(columns, shown, ({ state, cause }) => `${state} ${cause}`),

@@ -41,7 +41,7 @@ export async function job(route) {
       answer.is_dag && h("a.button", { href: `#/dags/${answer.id}` }, "Graph"), jobActions(path, can, "Rerun")),
     h("section.card.reason", { "data-key": "reason", "data-state": answer.lost ? "disconnected" : answer.state, "aria-label": "Reason" },
       reason.problem ? [h("strong", answer.remark), muted(reason.problem)] : explanation(reason, answer)),
-    h("div.pair", { "data-key": "story" },
+    h("div.pair", { "data-key": "timeline" },
       card("Timeline", null, timeline(answer.timeline)),
       card("Details", null, details(answer))),
     images,
@@ -56,10 +56,10 @@ export async function job(route) {
   ];
 }
 
-function explanation({ brief, story, fixes, fixes_for_all: fixesForAll, clusters }, job) {
+function explanation({ brief, details: lines, fixes, fixes_for_all: fixesForAll, clusters }, job) {
   return [
     h("strong", sentence(brief || job.state)),
-    story.map((line) => (line.startsWith(" ") ? h("code.line", terminalText(line)) : h("p", line))),
+    lines.map((line) => (line.startsWith(" ") ? h("code.line", terminalText(line)) : h("p", line))),
     commands("To fix this job:", fixes),
     commands(`To do the same for its batch (${clusters.includes(" ") ? "clusters" : "cluster"} ${clusters}):`, fixesForAll),
   ];

@@ -48,7 +48,7 @@ def test_a_failed_jobs_timeline_comes_from_its_log_or_else_its_ad(web, log, stor
         f"jobs/{job}", lambda each: titles(each) == ["Submitted", *story, "Started", "Finished"]
     )
     assert (ended["state"], ended["timeline"][-1]["detail"]) == ("failed", "Exit status 3")
-    assert "3" in " ".join(web.get(f"jobs/{job}/reason")["story"])
+    assert "3" in " ".join(web.get(f"jobs/{job}/reason")["details"])
     output = web.get(f"jobs/{job}/output?stream=stderr")["text"]
     assert output.endswith("20000\nout of cheese\n")
     assert len(output) == 2**15

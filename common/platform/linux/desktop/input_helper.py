@@ -121,17 +121,17 @@ class _Devices:
             os.close(descriptor)
 
 
-def _hot_plug_news() -> list[socket.socket]:
+def _hot_plug_sockets() -> list[socket.socket]:
     """Subscribe to the kernel's announcements of new devices.
 
     Without them, a device is found at the next tick.
     """
     try:
-        news = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_KOBJECT_UEVENT)
-        news.bind((0, 1))
+        hot_plug = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_KOBJECT_UEVENT)
+        hot_plug.bind((0, 1))
     except OSError:
         return []
-    return [news]
+    return [hot_plug]
 
 
 def main(folder: str) -> None:
@@ -143,7 +143,7 @@ def main(folder: str) -> None:
         os.close(os.open(record, os.O_CREAT, 0o644))
         os.utime(record, (0, 0))
     status = os.open(f"{folder}/status", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
-    devices, news, shown = _Devices(), _hot_plug_news(), ""
+    devices, hot_plug, shown = _Devices(), _hot_plug_sockets(), ""
     devices.open_new()
     fcntl.flock(status, fcntl.LOCK_EX)
     tick_at = 0.0
@@ -155,12 +155,12 @@ def main(folder: str) -> None:
         if devices.problem != shown:
             shown = devices.problem
             os.ftruncate(status, os.pwrite(status, shown.encode("utf-8"), 0))
-        ready, _, _ = select.select([sys.stdin, *news], [], [], max(tick_at - time.monotonic(), 0))
+        ready, _, _ = select.select([sys.stdin, *hot_plug], [], [], max(tick_at - time.monotonic(), 0))
         if sys.stdin in ready:
             return
         if ready:
             try:
-                news[0].recv(1)
+                hot_plug[0].recv(1)
             except OSError:
                 # Some announcements were lost, which does no harm: every device is looked at.
                 continue
