@@ -44,6 +44,7 @@ class MacroTable:
     def define(self, name: str, text: str, where: Location, trace: Trace | None = None) -> None:
         """Set a macro. A reference to its own name takes the value so far; all others wait for expansion."""
         key = name.lower()
+        # Most values do not mention their own name, with or without its scope.
         if "$" in text and key.rpartition(".")[2] in text.lower():
             work, written = Trace(), len(text)
             try:

@@ -21,9 +21,8 @@ class Disk:
 
     def __init__(self) -> None:
         self.input_kb: Callable[[str], int] = TextCache(_input_kb).__getitem__
-        self.program: Callable[[str], tuple[int, bytes]] = TextCache(
-            _program, lambda p: len(p[1])
-        ).__getitem__
+        programs = TextCache(_program, extra_weight=lambda size_and_head: len(size_and_head[1]))
+        self.program: Callable[[str], tuple[int, bytes]] = programs.__getitem__
         self.listing: Callable[[str], list[str]] = TextCache(_listing).__getitem__
         self.can_write_in: Callable[[str], bool] = TextCache(_can_write_in).__getitem__
 

@@ -23,7 +23,8 @@ from pybatchd.common.submit.typos import typos_in
 T = TypeVar("T")
 
 PREDEFINED = Location("<predefined>")
-NUMBER_MACROS = ("cluster", "clusterid", "process", "procid", "step", "row", "itemindex", "jobid")
+_JOB_NUMBERS = frozenset({"process", "procid", "step", "row", "itemindex", "jobid"})
+NUMBER_MACROS = ("cluster", "clusterid", *sorted(_JOB_NUMBERS))
 
 _CUSTOM = re.compile(r"my\..+|request_[^_].+")
 _FULL_PATH_FUNCTION = re.compile(r"\$F[A-Za-z]*[fF]")
@@ -77,7 +78,7 @@ class JobBuilder:
         self.definitions = stated.values()
         # The user's own macro or variable of such a name replaces the number.
         self._replaced = (stated.keys() | item_keys).intersection(NUMBER_MACROS)
-        self._per_job = (set(NUMBER_MACROS[2:]) - self._replaced).union(item_keys)
+        self._per_job = (_JOB_NUMBERS - self._replaced).union(item_keys)
         self._item: dict[str, str] = {}
         self._variables: dict[str, str] = {}
         self._row = -1
