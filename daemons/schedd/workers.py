@@ -8,6 +8,7 @@ import attrs
 
 from pybatchd.daemons.runtime.events import WantWorkers
 from pybatchd.daemons.schedd.model import JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model.indexes import Index
 from pybatchd.daemons.schedd.model.job import IDLE
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 from pybatchd.daemons.schedd.userlog.outbox import Outbox
@@ -33,7 +34,7 @@ class Workers:
     _logs: UserLogs
     _shadows: Shadows
     _outbox: Outbox
-    _needed_by: dict[str, set[QueueEntry]] = attrs.Factory(dict)
+    _needed_by: Index[str, QueueEntry] = attrs.Factory(Index)
     _wanted_until: dict[str, float] = attrs.Factory(dict)
     _told: frozenset[str] | None = None
 
@@ -77,9 +78,7 @@ class Workers:
     def _set_need(self, kind: str, job: QueueEntry, is_needed: bool) -> None:
         name = self._context.worker_of(kind, job)
         if is_needed:
-            self._needed_by.setdefault(name, set()).add(job)
+            self._needed_by.add(name, job)
         elif name in self._needed_by:
-            self._needed_by[name].discard(job)
-            if not self._needed_by[name]:
-                del self._needed_by[name]
-                self.keep_for_a_while(name)
+            self._needed_by.discard(name, job)
+            self.keep_for_a_while(name)

@@ -105,10 +105,9 @@ class IdleReasons:
             if proc is None:
                 return Refusal(f'"{text[:80]}" is not the id of one job.', "Write it as in 12.0.")
             if explanation := self._explain(JobId(cluster, proc), caller, request.in_full):
-                found.append(explanation)
-        return Explanations(
-            found if request.in_full else [Explanation(e.job, e.cause, e.brief) for e in found]
-        )
+                brief = Explanation(explanation.job, explanation.cause, explanation.brief)
+                found.append(explanation if request.in_full else brief)
+        return Explanations(found)
 
     def settle(self) -> None:
         """Answer the checks whose autoclusters the negotiator has considered, or whose time is up."""
@@ -135,14 +134,11 @@ class IdleReasons:
 
     def _explain(self, job_id: JobId, caller: Caller, in_full: bool) -> Explanation | None:
         job = self._table.find(job_id)
-        if (
-            in_full
-            and (job is None or job.is_finished)
-            and (latest := self._table.archive.batches.attempts(job_id)[-1]) != job_id
-        ):
+        has_ended, archive = job is None or job.is_finished, self._table.archive
+        if in_full and has_ended and (latest := archive.batches.attempts(job_id)[-1]) != job_id:
             return job_status.explain_rerun(str(job_id), latest.cluster)
         if job is None:
-            past = self._table.archive.history(HistoryQuery([job_id])) if in_full else ()
+            past = archive.history(HistoryQuery([job_id])) if in_full else ()
             ads = (caller.view(ad) for _, ad in past)
             return next((job_status.explain_status(str(job_id), ad, is_queued=False) for ad in ads), None)
         with self._context.eval_budget_of(job.user):

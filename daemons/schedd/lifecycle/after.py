@@ -20,12 +20,13 @@ from pybatchd.daemons.schedd.lifecycle.actions import JobActions, awaits_a_rerun
 from pybatchd.daemons.schedd.model import JobRange, JobTable, QueueEntry, Transaction
 from pybatchd.daemons.schedd.model.batch_records import ClusterRecord
 from pybatchd.daemons.schedd.model.batches import Batches
+from pybatchd.daemons.schedd.model.indexes import Index
 from pybatchd.daemons.schedd.model.job import HELD, IDLE
 
 AFTER, AFTER_ANY, MET = "JobAfter", "JobAfterAny", "JobAfterMet"
 _MAX_AWAITED = 1000
 _MAX_NAMED = 10
-_WAY_OUT = "To start it regardless, set its `after` to none with pyqedit."
+_HOW_TO_SKIP = "To start it regardless, set its `after` to none with pyqedit."
 
 # The values of JobAfter and JobAfterAny.
 _Key = tuple[object, object]
@@ -69,7 +70,7 @@ class AfterWaits:
     _waits: dict[_Key, _Wait] = attrs.Factory(dict)
     _wait_of: dict[QueueEntry, _Wait] = attrs.Factory(dict)
     # The waits by awaited cluster. A rerun is listed under the cluster whose rows it runs again.
-    _waiting: dict[int, dict[_Wait, None]] = attrs.Factory(dict)
+    _waiting: Index[int, _Wait] = attrs.Factory(Index)
     # The verdicts of this pass.
     _verdicts: dict[_Key, _Verdict] = attrs.Factory(dict)
 
@@ -150,12 +151,10 @@ class AfterWaits:
 
     def _set_verdict(self, wait: _Wait, verdict: _Verdict) -> None:
         for cluster in wait.verdict.first_clusters:
-            del self._waiting[cluster][wait]
-            if not self._waiting[cluster]:
-                del self._waiting[cluster]
+            self._waiting.discard(cluster, wait)
         wait.verdict, wait.unfinished = verdict, [record.id for record, _ in verdict.unfinished]
         for cluster in verdict.first_clusters:
-            self._waiting.setdefault(cluster, {})[wait] = None
+            self._waiting.add(cluster, wait)
 
 
 @attrs.define(eq=False)
@@ -197,7 +196,9 @@ def _judge(job: ClassAd, batches: Batches) -> _Verdict:
     for cluster, must_succeed in _awaited(job):
         record = batches.cluster(cluster)
         if record is None:
-            verdict.failure = f"It waits for cluster {cluster}, of which this queue has no record. {_WAY_OUT}"
+            verdict.failure = (
+                f"It waits for cluster {cluster}, of which this queue has no record. {_HOW_TO_SKIP}"
+            )
             verdict.has_failure_ended = True
             continue
         first_clusters[record.first_cluster] = None
@@ -217,12 +218,12 @@ def _failure_of(record: ClusterRecord, batches: Batches) -> str:
     if batch and batch.manager and not record.has_batch_rows:
         ending = "failed" if record.failed else "was removed"
         remedy = "Resuming the DAG frees it, if that succeeds."
-        return f"It waits for DAG {record.id}, which {ending}. {remedy} {_WAY_OUT}"
+        return f"It waits for DAG {record.id}, which {ending}. {remedy} {_HOW_TO_SKIP}"
     found = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     rerun = f"pyrerun {'-removed ' if record.removed else ''}{record.id}"
     return (
         f"It waits for cluster {record.id}, which failed: {found} of {record.size} jobs. "
-        f"`{rerun}` frees it, if that succeeds. {_WAY_OUT}"
+        f"`{rerun}` frees it, if that succeeds. {_HOW_TO_SKIP}"
     )
 
 

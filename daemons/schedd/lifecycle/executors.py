@@ -80,18 +80,15 @@ class Executors:
 
     def _index(self, job: Job, run: Run) -> None:
         for part in run.parts:
-            self._index_part(job, part)
-
-    def _index_part(self, job: Job, run: Run | Node) -> None:
-        bundle = run.bundle
-        live = self.bundles.get(bundle.name)
-        if live is None:
-            live = self.bundles[bundle.name] = LiveBundle(bundle, job.universe)
-            self._by_executor.setdefault(bundle.executor, {})[bundle.name] = live
-            self.running[live.universe] += 1
-            self._count_limits(bundle, 1)
-            self.renew(live)
-        self.jobs_by_run[run.name] = live.jobs[run.name] = job
+            bundle = part.bundle
+            live = self.bundles.get(bundle.name)
+            if live is None:
+                live = self.bundles[bundle.name] = LiveBundle(bundle, job.universe)
+                self._by_executor.setdefault(bundle.executor, {})[bundle.name] = live
+                self.running[live.universe] += 1
+                self._count_limits(bundle, 1)
+                self.renew(live)
+            self.jobs_by_run[part.name] = live.jobs[part.name] = job
 
     def detach(self, job: Job, run: Run) -> None:
         self._transaction.advance_run(job, run, RunEvent.ENDS)

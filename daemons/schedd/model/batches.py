@@ -129,7 +129,8 @@ class Batches:
             if record.has_batch_rows:
                 self._replace_earlier_attempt(batch, record)
         for job in jobs if first else ():
-            self._add_rerun(batch, JobId(cluster, job.integer("ProcId")), _rerun_of(job))
+            if row := _rerun_of(job):
+                self._add_rerun(batch, JobId(cluster, job.integer("ProcId")), row)
         return batch.id
 
     def follow_edit(self, batch_id: int, before: ClassAd, after: ClassAd) -> None:
@@ -227,15 +228,9 @@ class Batches:
             earlier.has_batch_rows = False
             self._changes.clusters[cluster] = earlier
 
-    def _add_rerun(self, batch: Batch, job: JobId, row: JobId | None) -> None:
-        record = self.cluster(row.cluster) if row else None
-        if (
-            row
-            and record
-            and record.batch == batch.id
-            and row.proc < record.size
-            and self._cell(row) > RERUNNING
-        ):
+    def _add_rerun(self, batch: Batch, job: JobId, row: JobId) -> None:
+        record = self.cluster(row.cluster)
+        if record and record.batch == batch.id and row.proc < record.size and self._cell(row) > RERUNNING:
             attempts = self._stored.attempts(row)
             self._set_row(batch, attempts, RERUNNING)
             self._changes.rows[job] = attempts[0]

@@ -65,14 +65,12 @@ class Cluster:
     ranges: list[JobRange] = attrs.Factory(list)
     # Its User in the present UID_DOMAIN, which is what other hosts are told. Empty if that has not changed.
     renamed_user: str = ""
+    # These two are read from the ad once, because the indexes ask for them with every change.
+    user: str = attrs.field(init=False)
+    batch: int = attrs.field(init=False)
 
-    @property
-    def user(self) -> str:
-        return self.ad.string("User")
-
-    @property
-    def batch(self) -> int:
-        return self.ad.integer("BatchNumber", self.id)
+    def __attrs_post_init__(self) -> None:
+        self.user, self.batch = self.ad.string("User"), self.ad.integer("BatchNumber", self.id)
 
     @property
     def last_proc(self) -> int:
@@ -113,7 +111,7 @@ class JobBase:
 
     @property
     def user(self) -> str:
-        return self.cluster.ad.string("User")
+        return self.cluster.user
 
     @property
     def present_user(self) -> str:

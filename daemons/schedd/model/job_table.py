@@ -9,6 +9,7 @@ from itertools import pairwise
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.pool.worker_names import in_domain
+from pybatchd.daemons.schedd.model.indexes import Index
 from pybatchd.daemons.schedd.model.job import Cluster, JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.job_counts import QueueCounts
 from pybatchd.daemons.schedd.model.records import StoredQueue
@@ -21,11 +22,11 @@ class JobTable:
         self.archive = stored.archive
         self.clusters: dict[int, Cluster] = {}
         # The clusters of each batch, apart from the one whose id the batch has.
-        self._later_clusters: dict[int, dict[Cluster, None]] = {}
+        self._later_clusters = Index[int, Cluster]()
         self.jobs_by_user: Counter[str] = Counter()
         self.counts = QueueCounts()
         # The clusters that each managing job has submitted, by the manager's cluster id.
-        self.children: dict[int, dict[Cluster, None]] = {}
+        self.children = Index[int, Cluster]()
         # The clusters that have an ExclusiveKey, by User and key.
         self.exclusive: dict[tuple[str, str], Cluster] = {}
         # The clusters that may have a job whose host is out of contact, which a summary would hide.
@@ -96,24 +97,19 @@ class JobTable:
     def add(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
         if cluster.batch != cluster.id:
-            self._later_clusters.setdefault(cluster.batch, {})[cluster] = None
+            self._later_clusters.add(cluster.batch, cluster)
         self.jobs_by_user[cluster.user] += sum(job.size for job in cluster.entries())
         if key := cluster.ad.string("ExclusiveKey"):
             self.exclusive[cluster.ad.string("Owner"), key] = cluster
         if cluster.parent is not None:
-            self.children.setdefault(cluster.parent, {})[cluster] = None
+            self.children.add(cluster.parent, cluster)
 
     def remove(self, cluster: Cluster) -> None:
         del self.clusters[cluster.id]
-        if cluster.batch != cluster.id:
-            del self._later_clusters[cluster.batch][cluster]
-            if not self._later_clusters[cluster.batch]:
-                del self._later_clusters[cluster.batch]
+        self._later_clusters.discard(cluster.batch, cluster)
         self.exclusive.pop((cluster.ad.string("Owner"), cluster.ad.string("ExclusiveKey")), None)
         if cluster.parent is not None:
-            del self.children[cluster.parent][cluster]
-            if not self.children[cluster.parent]:
-                del self.children[cluster.parent]
+            self.children.discard(cluster.parent, cluster)
 
     def validate(self, entries: list[QueueEntry]) -> None:
         by_user: Counter[str] = Counter()

@@ -26,7 +26,6 @@ from pybatchd.daemons.schedd.model.job_ads import HOLD_ATTRIBUTES, read_only
 from pybatchd.daemons.schedd.model.job_table import JobTable
 from pybatchd.daemons.schedd.model.records import Changes
 from pybatchd.daemons.schedd.model.run import Run
-from pybatchd.daemons.schedd.model.usage import charge
 
 
 @attrs.define
@@ -106,7 +105,7 @@ class Transaction:
 
     def add_cluster(self, cluster: Cluster) -> None:
         jobs = [job.ad for job in cluster.jobs.values()]
-        cluster.ad["BatchNumber"] = self.batches.add_cluster(cluster.ad, cluster.parent, jobs)
+        cluster.ad["BatchNumber"] = cluster.batch = self.batches.add_cluster(cluster.ad, cluster.parent, jobs)
         self._table.add(cluster)
         self.changes.clusters.append(cluster)
         for job in cluster.entries():
@@ -123,10 +122,6 @@ class Transaction:
         return [
             each for cluster, its in ended.items() for each in self.batches.count_ended(cluster, its, now)
         ]
-
-    def charge_run(self, job: Job, run: Run, start: float, end: float) -> None:
-        """Add a run that has ended to the usage of its owner."""
-        charge(self.changes.usage, job.ad, run.resources, [(start, end)])
 
     def isolate(self, cluster_id: int, procs: range) -> list[QueueEntry]:
         """Return the jobs and ranges with exactly these procs. A range that reaches beyond them is split."""

@@ -7,6 +7,7 @@ import attrs
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions
 from pybatchd.daemons.schedd.model import SLICE, JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model.indexes import Index
 from pybatchd.daemons.schedd.model.records import Order
 from pybatchd.daemons.schedd.requests.job_files import JobFiles
 
@@ -25,20 +26,20 @@ class AbandonedSpools:
     _actions: JobActions
     _job_files: JobFiles
     # Both are indexed by the submit's key, which all of its clusters share.
-    _waiting: dict[str, dict[QueueEntry, None]] = attrs.Factory(dict)
+    _waiting: Index[str, QueueEntry] = attrs.Factory(Index)
     _deadlines: dict[str, float] = attrs.Factory(dict)
     _next_check: float = 0.0
 
     def on_changed(self, job: QueueEntry) -> None:
         key = job.cluster.key
         if job.awaits_its_inputs and job in self._table:
-            self._waiting.setdefault(key, {})[job] = None
+            self._waiting.add(key, job)
             self._deadlines.setdefault(key, self._context.now.steady + GRACE_S)
             self._context.wake_by(self._next_check)
         elif key in self._waiting:
-            self._waiting[key].pop(job, None)
-            if not self._waiting[key]:
-                del self._waiting[key], self._deadlines[key]
+            self._waiting.discard(key, job)
+            if key not in self._waiting:
+                del self._deadlines[key]
 
     def settle(self) -> None:
         if not self._waiting:
@@ -46,16 +47,14 @@ class AbandonedSpools:
         now = self._context.now.steady
         if now >= self._next_check:
             self._next_check = now + _CHECK_INTERVAL_S
-            for key in {
-                job.cluster.key for job in self._job_files.jobs_with_open_spools()
-            } & self._deadlines.keys():
-                self._deadlines[key] = now + GRACE_S
+            for job in self._job_files.jobs_with_open_spools():
+                if job.cluster.key in self._deadlines:
+                    self._deadlines[job.cluster.key] = now + GRACE_S
             overdue = (key for key, deadline in self._deadlines.items() if deadline <= now)
-            if abandoned := [job for key in overdue for job in self._waiting[key]][:SLICE]:
+            for abandoned in [each for key in overdue for each in self._waiting[key]][:SLICE]:
                 self._next_check = now
-                for job in abandoned:
-                    if job.awaits_its_inputs:
-                        self._actions.apply(job, _REMOVAL)
+                if abandoned.awaits_its_inputs:
+                    self._actions.apply(abandoned, _REMOVAL)
         self._context.wake_by(self._next_check)
 
     def validate(self, entries: list[QueueEntry]) -> None:

@@ -14,6 +14,7 @@ from pybatchd.common.job.outcome import OUTCOME_ATTRIBUTES
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, QueueEntry, StepContext
+from pybatchd.daemons.schedd.model.indexes import Index
 from pybatchd.daemons.schedd.model.job import HELD
 from pybatchd.daemons.schedd.requests.authorization import Caller, caller_of
 from pybatchd.daemons.schedd.requests.selection import entries_within, parse_id
@@ -49,9 +50,9 @@ class JobWaits:
     _context: StepContext
     _table: JobTable
     _waits: dict[Peer, _Wait] = attrs.Factory(dict)
-    _by_span: dict[JobSpan, dict[_Wait, None]] = attrs.Factory(dict)
+    _by_span: Index[JobSpan, _Wait] = attrs.Factory(Index)
     # Those of the spans that are ranges of jobs, by cluster.
-    _ranges: dict[int, set[JobSpan]] = attrs.Factory(dict)
+    _ranges: Index[int, JobSpan] = attrs.Factory(Index)
     _to_check: dict[tuple[_Wait, JobSpan], None] = attrs.Factory(dict)
 
     def begin(self, peer: Peer, request: AwaitJobs) -> None:
@@ -62,10 +63,10 @@ class JobWaits:
         deadline = self._context.now.steady + min(request.timeout_s, _LONGEST_WAIT_S)
         wait = self._waits[peer] = _Wait(peer, caller_of(peer, self._context), request, deadline, pending)
         for span in pending:
-            self._by_span.setdefault(span, {})[wait] = None
+            self._by_span.add(span, wait)
             self._to_check[wait, span] = None
             if span.procs and not span.is_one_job:
-                self._ranges.setdefault(span.cluster, set()).add(span)
+                self._ranges.add(span.cluster, span)
 
     def disconnected(self, peer: Peer) -> None:
         if wait := self._waits.pop(peer, None):
@@ -123,13 +124,10 @@ class JobWaits:
         return all(map(wait.has_settled, jobs))
 
     def _drop(self, wait: _Wait, span: JobSpan) -> None:
-        del wait.pending[span], self._by_span[span][wait]
-        if not self._by_span[span]:
-            del self._by_span[span]
-            if span in self._ranges.get(span.cluster, ()):
-                self._ranges[span.cluster].remove(span)
-                if not self._ranges[span.cluster]:
-                    del self._ranges[span.cluster]
+        del wait.pending[span]
+        self._by_span.discard(span, wait)
+        if span not in self._by_span:
+            self._ranges.discard(span.cluster, span)
 
 
 def _outcome(job: Job, caller: Caller) -> ClassAd:

@@ -221,6 +221,7 @@ class Submits:
                 "MyType": "Job",
                 "TargetType": "Machine",
                 "ClusterId": new.id,
+                "BatchNumber": new.id,
                 "Owner": caller.account,
                 "User": caller.user,
                 "QDate": now,
@@ -230,8 +231,7 @@ class Submits:
             }
         )
         # These are made plain values, because an expression could mean one thing now and another later.
-        is_spooled = shared.pop("IsSpooled") is True
-        if is_spooled:
+        if shared.pop("IsSpooled") is True:
             shared["IsSpooled"] = True
         shared.pop("FromWorkstation")
         if caller.workstation:
@@ -267,13 +267,9 @@ class Submits:
         safe = template.replace(shared=shared, fixed=sorted(barred.union(template.fixed)))
         rules = self._context.settings.submit_requirements
         factory = JobFactory(safe, cluster.ad, self._context.identity.name, rules)
-        ad, first, stop = (
-            ClassAd({}, factory.ad),
-            JobId(new.id, template.first),
-            template.first + template.count,
-        )
+        ad, stop = ClassAd({}, factory.ad), template.first + template.count
         status = _set_first_status(ad, template.shared, new)
-        return JobRange(first, cluster, ad, status, stop=stop, factory=factory)
+        return JobRange(JobId(new.id, template.first), cluster, ad, status, stop=stop, factory=factory)
 
     def _announce(self, cluster: Cluster) -> None:
         for job in cluster.entries():

@@ -16,6 +16,7 @@ from pybatchd.common.job.concurrency import concurrency_limits
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.nodes import is_parallel
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
+from pybatchd.daemons.schedd.model.indexes import Index
 from pybatchd.daemons.schedd.model.job import Cluster
 
 _ALWAYS_READ = frozenset(
@@ -84,7 +85,7 @@ class Autoclusters:
         self._by_job: dict[QueueEntry, Autocluster] = {}
         # The id and size of each range as they were when it was added.
         self._ranges: dict[QueueEntry, tuple[JobId, int]] = {}
-        self._by_submitter: dict[str, dict[int, dict[Autocluster, None]]] = {}
+        self._by_submitter: dict[str, Index[int, Autocluster]] = {}
         # The priorities that each submitter's autoclusters have, lowest first.
         self._priorities: dict[str, list[int]] = {}
         self._last_cluster: Cluster | None = None
@@ -107,10 +108,10 @@ class Autoclusters:
             if isinstance(job, Job) and is_parallel(job.cluster.ad):
                 autocluster.node_kinds = list(self._node_kinds(job).values())
             self._by_key[key] = self.by_id[autocluster.id] = autocluster
-            by_priority = self._by_submitter.setdefault(submitter, {})
+            by_priority = self._by_submitter.setdefault(submitter, Index())
             if priority not in by_priority:
                 insort(self._priorities.setdefault(submitter, []), priority)
-            by_priority.setdefault(priority, {})[autocluster] = None
+            by_priority.add(priority, autocluster)
         former = self._take_out(job)
         if isinstance(job, JobRange):
             self._ranges[job] = job.id, size
@@ -140,9 +141,8 @@ class Autoclusters:
     def _drop(self, autocluster: Autocluster) -> None:
         del self._by_key[autocluster.key], self.by_id[autocluster.id]
         priorities = self._by_submitter[autocluster.submitter]
-        del priorities[autocluster.priority][autocluster]
-        if not priorities[autocluster.priority]:
-            del priorities[autocluster.priority]
+        priorities.discard(autocluster.priority, autocluster)
+        if autocluster.priority not in priorities:
             ordered = self._priorities[autocluster.submitter]
             del ordered[bisect_left(ordered, autocluster.priority)]
         if not priorities:
@@ -153,11 +153,10 @@ class Autoclusters:
 
     def candidates(self, submitter: str, matched: str) -> list[Autocluster]:
         """Return the submitter's first autoclusters and the one that a claim was matched for, best first."""
-        priorities = self._by_submitter.get(submitter, {})
         foremost = (
             autocluster
             for priority in reversed(self._priorities.get(submitter, ()))
-            for autocluster in priorities[priority]
+            for autocluster in self._by_submitter[submitter][priority]
         )
         autoclusters = list(islice(foremost, _MAX_CANDIDATES))
         if (own := self.by_id.get(matched)) and own.submitter == submitter and own not in autoclusters:

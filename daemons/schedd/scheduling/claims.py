@@ -16,6 +16,7 @@ from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.executors import executor_name
 from pybatchd.daemons.schedd.lifecycle.recalls import Recalls
 from pybatchd.daemons.schedd.model import StepContext
+from pybatchd.daemons.schedd.model.indexes import Index
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
 from pybatchd.daemons.schedd.scheduling.run_start import BundleDraft, ClaimedSlot, RunLauncher
 from pybatchd.daemons.schedd.scheduling.throttles import Throttles
@@ -71,7 +72,7 @@ class ClaimDispatcher:
     _recalls: Recalls
     _throttles: Throttles
     _claims: dict[tuple[Peer, str], Claim] = attrs.Factory(dict)
-    _claims_by_startd: dict[Peer, set[str]] = attrs.Factory(dict)
+    _claims_by_startd: Index[Peer, str] = attrs.Factory(Index)
     # It may hold claims that are closed, until their bundles have ended.
     _claims_by_bundle: dict[str, Claim] = attrs.Factory(dict)
     # The claims that `settle` will try to give a bundle.
@@ -83,12 +84,12 @@ class ClaimDispatcher:
         limits = autocluster.limits if autocluster and was_counted else {}
         claim = Claim(grant.claim, startd, grant.slot, resources, limits, grant.submitter, grant.autocluster)
         self._claims[startd, grant.claim] = claim
-        self._claims_by_startd.setdefault(startd, set()).add(grant.claim)
+        self._claims_by_startd.add(startd, grant.claim)
         self._with_room[claim] = None
 
     def on_closed(self, startd: Peer, claim: str) -> None:
-        if self._claims.pop((startd, claim), None):
-            self._claims_by_startd[startd].remove(claim)
+        self._claims.pop((startd, claim), None)
+        self._claims_by_startd.discard(startd, claim)
 
     def disconnected(self, startd: Peer) -> None:
         for claim in self._claims_by_startd.pop(startd, ()):
@@ -226,13 +227,9 @@ class ClaimDispatcher:
     def _suits(self, autocluster: Autocluster, claim: Claim) -> bool:
         if autocluster.node_kinds:
             return False
-        self._context.work_on(autocluster.first())
+        self._context.work_on(job := autocluster.first())
         now = self._context.now.wall
-        if (
-            claim.is_kept
-            and type(autocluster.ad.get("Rank")) is Expr
-            and autocluster.first().cluster.parent is None
-        ):
+        if claim.is_kept and type(autocluster.ad.get("Rank")) is Expr and job.cluster.parent is None:
             # A new job that ranks machines needs a match of its own. Only a DAG's nodes do without.
             return False
         request = requested(autocluster.ad, claim.slot, now)

@@ -98,11 +98,7 @@ class DemandReporter:
         if self._must_resend_all:
             self._shown, self._unshown, self._recounted = {}, {}, {}
             changed = dict.fromkeys(self._autoclusters.by_id.values())
-            self.findings = {
-                autocluster: finding
-                for autocluster, finding in self.findings.items()
-                if autocluster in changed
-            }
+            self.findings = {each: finding for each, finding in self.findings.items() if each in changed}
         updates = [] if self._context.is_winding_down else self._urgent_updates(changed)
         limits, now = self._executors.limits_in_use, self._context.now.steady
         is_urgent = updates or self._must_resend_all or self._matches_seen or limits != self._limits_told

@@ -114,11 +114,8 @@ class IdleJobs:
     def back_off(self, job: Job) -> int:
         """Make a job wait longer each time that it fails to run, and return how often it has failed."""
         tries = self._backoffs.get(job, (0, 0.0))[0] + 1
-        until = (
-            self._context.now.steady
-            + backoff_s(tries - 1, _BACKOFF_UNIT_S, _LONGEST_BACKOFF_S)
-            - _BACKOFF_UNIT_S
-        )
+        pause_s = backoff_s(tries - 1, _BACKOFF_UNIT_S, _LONGEST_BACKOFF_S) - _BACKOFF_UNIT_S
+        until = self._context.now.steady + pause_s
         self._backoffs[job] = (tries, until)
         heapq.heappush(self._backoff_ends, (until, job.id))
         self.discard(job)

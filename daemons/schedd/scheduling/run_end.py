@@ -25,6 +25,7 @@ from pybatchd.daemons.schedd.model.job import IDLE
 from pybatchd.daemons.schedd.model.job_ads import add_to
 from pybatchd.daemons.schedd.model.records import Order
 from pybatchd.daemons.schedd.model.run import Run
+from pybatchd.daemons.schedd.model.usage import charge
 from pybatchd.daemons.schedd.retry.blackhole_reports import BlackholeReports
 from pybatchd.daemons.schedd.retry.elsewhere import RetryElsewhere
 from pybatchd.daemons.schedd.retry.full_disks import try_elsewhere_or_later
@@ -66,7 +67,8 @@ class RunEndings:
         had_started = run.state in STARTED
         if had_started:
             add_run_to_totals(ad, run, ended, now)
-            self._transaction.charge_run(job, run, run.started_at or now, min(ended.at, now))
+            interval = run.started_at or now, min(ended.at, now)
+            charge(self._transaction.changes.usage, ad, run.resources, [interval])
         if host := ad.pop("RemoteHost"):
             ad["LastRemoteHost"] = host
         ad.pop("ShadowBday")

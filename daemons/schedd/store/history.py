@@ -123,7 +123,9 @@ class History:
         query = f"SELECT position {oldest} ORDER BY position LIMIT 1 OFFSET ?"
         (last,) = self._db.execute(query, (rows.trimmed_through, count - 1)).fetchone()
         dropped, bounds = f"{oldest} AND position <= ?", (rows.trimmed_through, last)
-        clusters = self._db.execute(f"SELECT DISTINCT cluster {dropped}", bounds).fetchall()
+        clusters = [
+            {"id": each} for (each,) in self._db.execute(f"SELECT DISTINCT cluster {dropped}", bounds)
+        ]
         self._db.execute(
             f"REPLACE INTO dropped_failures SELECT cluster, proc, ad {dropped} AND failed", bounds
         )
@@ -133,13 +135,13 @@ class History:
             "DELETE FROM clusters WHERE id = :id AND NOT EXISTS (SELECT 1 FROM history WHERE cluster = :id)"
             " AND NOT EXISTS (SELECT 1 FROM jobs WHERE cluster = :id)"
             " AND NOT EXISTS (SELECT 1 FROM spans WHERE cluster = :id)",
-            ({"id": cluster} for (cluster,) in clusters),
+            clusters,
         )
         for table in ("templates", "dropped_failures"):
             self._db.executemany(
                 f"DELETE FROM {table} WHERE cluster = :id"
                 " AND NOT EXISTS (SELECT 1 FROM clusters WHERE id = :id)",
-                ({"id": cluster} for (cluster,) in clusters),
+                clusters,
             )
 
     def _ad(self, cluster: int, proc: int, blob: bytes) -> ClassAd:

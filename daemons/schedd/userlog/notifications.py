@@ -11,7 +11,7 @@ from pybatchd.common.base.printable import printable
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import INTENDED_HOLDS
 from pybatchd.common.job.notification import NotifyWhen, addresses_in
-from pybatchd.common.job.outcome import awaits_release, is_dag_manager
+from pybatchd.common.job.outcome import awaits_release, has_succeeded, is_dag_manager
 from pybatchd.common.pool.batch_summary import summary_text, title_of
 from pybatchd.common.pool.worker_names import worker_name
 from pybatchd.common.protocol.messages.shadow import Notify
@@ -66,15 +66,11 @@ class Notifications:
     _quiet_at: OrderedDict[int, float] = attrs.Factory(OrderedDict)
 
     def notify_exit(self, job: QueueEntry) -> None:
-        ad = job.ad
-        if not ad.get("JobNotification"):
-            return
-        if ad.boolean("ExitBySignal"):
-            self.notify(job, "failed", f"It was ended by signal {ad.integer('ExitSignal')}.")
-        else:
-            code = ad.integer("ExitCode")
-            event = "completed" if code == ad.integer("JobSuccessExitCode") else "failed"
-            self.notify(job, event, f"It exited with code {code}.")
+        if (ad := job.ad).get("JobNotification"):
+            ending = f"exited with code {ad.integer('ExitCode')}"
+            if ad.boolean("ExitBySignal"):
+                ending = f"was ended by signal {ad.integer('ExitSignal')}"
+            self.notify(job, "completed" if has_succeeded(ad) else "failed", f"It {ending}.")
 
     def notify_hold(self, job: QueueEntry, reason: str, code: int) -> None:
         if self._context.settings.can_notify:
