@@ -42,6 +42,8 @@ class BatchReports:
     """Reads the store as well as the table, so it must be used before a step has changed anything."""
 
     _table: JobTable
+    # The results of `_queued_by_first_cluster`, since one query may name thousands of a batch's clusters.
+    _queued: dict[int, dict[int, list[Cluster]]] = attrs.Factory(dict)
 
     def info(self, batch: Batch) -> BatchInfo:
         counts = Counter({JobState.SUCCEEDED.value: batch.succeeded, "unknown": batch.unknown})
@@ -65,9 +67,8 @@ class BatchReports:
         counts["succeeded"] = record.size - record.unfinished - counts.total()
         clusters = [self._table.clusters[record.id]] if record.id in self._table.clusters else []
         if batch.reruns and record.unfinished:
-            later = (each for each in self._table.clusters_of(batch.id) if each.id > record.id)
-            pairs = ((each, self._table.archive.batches.cluster(each.id)) for each in later)
-            clusters += (each for each, its in pairs if its and its.first_cluster == record.first_cluster)
+            attempts = self._queued_by_first_cluster(batch.id).get(record.first_cluster, ())
+            clusters += (each for each in attempts if each.id > record.id)
         return self._info(batch, clusters, counts, record.size, record.result, with_helpers=True).replace(
             id=record.id
         )
@@ -101,6 +102,15 @@ class BatchReports:
     def latest_ad(self, row: JobId) -> ClassAd:
         """Return the ad of the latest job of this job's row."""
         return self._table.ad_of(self._table.archive.batches.attempts(row)[-1])
+
+    def _queued_by_first_cluster(self, batch: int) -> dict[int, list[Cluster]]:
+        """Return the batch's queued clusters, by the cluster whose rows they run."""
+        if batch not in self._queued:
+            found = self._queued[batch] = {}
+            for cluster in self._table.clusters_of(batch):
+                if record := self._table.archive.batches.cluster(cluster.id):
+                    found.setdefault(record.first_cluster, []).append(cluster)
+        return self._queued[batch]
 
     def _info(
         self,

@@ -26,6 +26,7 @@ from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunOut
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.messages.shadow import Notified, Notify
 from pybatchd.common.protocol.roles import Role
+from pybatchd.daemons.schedd.store.batches import BatchTables
 from support.schedd import JOB, SLOT, ModelSchedd, client, runs_in
 
 HOUR = 3600
@@ -154,6 +155,23 @@ def test_each_row_counts_by_its_latest_rerun(schedd):
         "succeeded",
         3,
     )
+
+
+def test_many_clusters_of_a_batch_are_described_with_their_reruns_in_linear_time(schedd, monkeypatch):
+    clusters = list(range(1, 21))
+    for _ in clusters:
+        schedd.submit(JobBatchName="sweep")
+    schedd.act(Action.REMOVE, *map(str, clusters))
+    for cluster in clusters:
+        rerun(schedd, cluster, 0)
+    reads, read = [], BatchTables.cluster
+    monkeypatch.setattr(BatchTables, "cluster", lambda tables, each: reads.append(each) or read(tables, each))
+
+    found = schedd.ask(schedd.alice, GetBatches(clusters, each_alone=True)).batches
+    assert [(each.counts, each.queued_clusters) for each in found] == [
+        ({"idle": 1}, [cluster + 20]) for cluster in clusters
+    ]
+    assert len(reads) <= 5 * len(clusters)
 
 
 def test_a_failed_job_keeps_its_ad_while_history_has_others_of_its_cluster(schedd):
