@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pybatchd.common.classad.eval_budget import EvalBudget
+from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.pool.worker_names import owner_of
 from pybatchd.common.protocol.roles import Role
 from pybatchd.daemons.runtime.events import Log
@@ -29,6 +30,8 @@ _STORM_S = 30.0
 # How long to wait, after the storm, for the next job to leave. It outlasts every fault, lease and back-off.
 _PATIENCE_S = 900.0
 _TIDY_INTERVAL_S = 5.0
+# A job in one of these states needs no help from the administrator.
+_MOVING = (JobStatus.IDLE, JobStatus.RUNNING, JobStatus.REMOVED)
 _PROGRAMS = {
     "collector": collector.CollectorShell,
     "negotiator": negotiator.NegotiatorShell,
@@ -169,7 +172,8 @@ def _settle(world):
         world.auditor.parallel.check_unused_claims()
         is_hopeless = all(users.HOPELESS in job.ad for job in queued)
         for host in world.submit_hosts:
-            if any(job.host is host for job in queued) and not any(_running(host, Role.CLIENT)):
+            is_stuck = (is_hopeless or job.status not in _MOVING for job in queued if job.host is host)
+            if any(is_stuck) and not any(_running(host, Role.CLIENT)):
                 users.run_command(host, "root", "schedd", users.tidy_up(is_hopeless))
         world.run_for(_TIDY_INTERVAL_S)
     world.auditor.check_logs()
