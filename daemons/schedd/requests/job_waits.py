@@ -54,6 +54,8 @@ class JobWaits:
     # Those of the spans that are ranges of jobs, by cluster.
     _ranges: Index[int, JobSpan] = attrs.Factory(Index)
     _to_check: dict[tuple[_Wait, JobSpan], None] = attrs.Factory(dict)
+    # The clusters in which a range has changed. One action may change thousands of ranges.
+    _clusters_to_check: set[int] = attrs.Factory(set)
 
     def begin(self, peer: Peer, request: AwaitJobs) -> None:
         if len(request.ids) > _MAX_IDS:
@@ -77,8 +79,7 @@ class JobWaits:
         if not self._by_span:
             return
         if isinstance(job, JobRange):
-            spans = (span for span in self._by_span if span.cluster == job.id.cluster)
-            self._to_check |= {(wait, span): None for span in spans for wait in self._by_span[span]}
+            self._clusters_to_check.add(job.id.cluster)
             return
         cluster, proc = job.id
         ranges = (span for span in self._ranges.get(cluster, ()) if span.covers(job.id))
@@ -90,6 +91,10 @@ class JobWaits:
                         wait.outcomes[job.id] = _outcome(job, wait.caller)
 
     def settle(self) -> None:
+        if clusters := self._clusters_to_check:
+            spans = (span for span in self._by_span if span.cluster in clusters)
+            self._to_check |= {(wait, span): None for span in spans for wait in self._by_span[span]}
+            clusters.clear()
         if not self._waits:
             self._to_check.clear()
             return

@@ -153,11 +153,11 @@ def parse_id(text: str) -> JobSpan:
 
 
 def procs_by_cluster(spans: Iterable[JobSpan]) -> dict[int, list[range] | None]:
-    """Return each named cluster's procs as sorted ranges that do not overlap, or None for all of them."""
+    """Return each named cluster's procs as sorted ranges with gaps between, or None for all of them."""
     merged: dict[int, list[range] | None] = {}
     for cluster, procs in sorted(spans, key=lambda span: span.procs.start if span.procs else -1):
         parts = merged.setdefault(cluster, None if procs is None else [])
-        if parts and procs and procs.start < parts[-1].stop:
+        if parts and procs and procs.start <= parts[-1].stop:
             parts[-1] = range(parts[-1].start, max(parts[-1].stop, procs.stop))
         elif parts is not None and procs:
             parts.append(procs)

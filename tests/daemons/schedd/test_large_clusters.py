@@ -433,3 +433,17 @@ def test_a_cap_and_a_wait_hold_for_jobs_that_are_not_materialized(tmp_path, vari
         second.finish()
     assert max(at_once) == 3
     assert len(schedd.jobs(history=True)) == 31
+
+
+def test_an_action_on_consecutive_ids_keeps_their_jobs_in_one_range(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "queue 100")
+    schedd.act(Action.HOLD, *(f"1.{proc}" for proc in range(10, 60)))
+
+    held = schedd.ask(schedd.alice, QueryJobs(Selection(constraint="JobStatus == 5"), projection=["ProcId"]))
+    assert [job["ProcId"] for job in held.jobs] == list(range(10, 60))
+    assert [each.procs for each in schedd.schedd._core._table.clusters[1].ranges] == [
+        range(2, 10),
+        range(10, 60),
+        range(60, 100),
+    ]
