@@ -6,7 +6,7 @@ import pytest
 
 from pybatchd.common.classad import ClassAd, Expr
 from pybatchd.common.protocol.messages.claims import ClaimGranted, WatchDemand, node_kind_id
-from pybatchd.common.protocol.messages.queue import Action, EditJobs, Selection
+from pybatchd.common.protocol.messages.queue import Action, ChildJobs, EditJobs, Selection, WatchChildren
 from pybatchd.common.protocol.messages.runs import BundlesHere, RunEnded, RunOutcome, RunsEnded, StartBundle
 from pybatchd.common.protocol.messages.session import Refusal
 from pybatchd.common.protocol.roles import Role
@@ -157,3 +157,12 @@ def test_a_dags_priority_moves_its_queued_and_later_nodes_and_keeps_their_order(
     farm.model.submit(parent=1, **MANAGER, ExclusiveKey="late")
     farm.model.submit(parent=7)
     assert [ad["JobPrio"] for ad in farm.model.jobs()] == [7, 9, 7, 7, 8, 7, 7, 7]
+
+
+def test_a_dags_manager_is_told_of_an_edited_limit_once(farm):
+    model = farm.model
+    model.submit(DAG_NodesTotal=1, **MANAGER)
+    model.tell(model.connect(Role.DAGMAN, account="alice"), WatchChildren(1, {"DAGMan_MaxJobs": 2}))
+    farm.edit("1", DAGMan_MaxJobs=5)
+    farm.edit("1", Note="changes no limit")
+    assert [each.limits for each in model.sent(ChildJobs)] == [{"DAGMan_MaxJobs": 2}, {"DAGMan_MaxJobs": 5}]
