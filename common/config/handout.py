@@ -29,7 +29,9 @@ _PLACE = f"central host's {FOLDER}/"
 # The files of config/defaults whose settings may be handed out.
 _POLICY_FILES = ("startd", "starter", "schedd", "shadow", "dagman", "negotiator", "runtime", "retry")
 _POOL_WIDE = ("UID_DOMAIN", "FILESYSTEM_DOMAIN", "DEAD_CONNECTION_TIMEOUT")
-_NAMES_A_PROGRAM_OR_FILE = re.compile(r"CRON|HOOK|WRAPPER|EXECUTABLE|ACCOUNTS?$|_DEVICES$|_FILE$|_DIRS?$")
+_NAMES_A_PROGRAM_OR_FILE = re.compile(
+    r"CRON|HOOK|WRAPPER|EXECUTABLE|_PLUGINS$|ACCOUNTS?$|_DEVICES$|_FILE$|_DIRS?$"
+)
 _OWN_MACROS = ("CONFIG_ROOT", "BASE_DAEMON_LIST")
 _LARGE_HOST = {"DETECTED_CPUS": 1024, "DETECTED_PHYSICAL_CPUS": 1024, "DETECTED_MEMORY": 2**24}
 _KEEP_IT_LOCAL = "Put it in the host's own config.d."

@@ -42,6 +42,8 @@ def test_the_hosts_own_files_build_on_the_handout_and_override_it(tmp_path):
         ("use FEATURE : StartdCronOneShot(probe, /bin/true)", ""),
         ("MAIL = {ran}", ""),
         ("PODMAN = {ran}", ""),
+        ("FILETRANSFER_PLUGINS = {ran}", ""),
+        ("TOOL_PATH = {ran}", "FILETRANSFER_PLUGINS = $(TOOL_PATH)"),
         ("DAEMON_LIST = SCHEDD", ""),
         ("NETWORK_INTERFACE = 127.0.0.2", ""),
         ("FULL_HOSTNAME = other", ""),
