@@ -26,7 +26,7 @@ COMMAND = Command(
     "pyssh_to_job 12.0\npyssh_to_job 12.0 nvidia-smi\npyssh_to_job -L 8888 12.0\n"
     "rsync -a -e pyssh_to_job 12.0:results .",
     [
-        Flag("local-port", "let a port of this host reach one in the job", "[LOCAL_PORT:]PORT", ("l",)),
+        Flag("local-port", "let a port of this host reach one in the job", "[LOCAL_PORT:]PORT", ("L",)),
         Flag("tty", "give the command a terminal, as a shell gets by default", aliases=("t",)),
         *TARGET_FLAGS,
         Flag("no-stdin", "leave standard input unread, as in a `while read` loop"),

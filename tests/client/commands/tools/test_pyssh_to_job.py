@@ -149,6 +149,10 @@ def test_a_job_that_cannot_be_entered_is_refused_with_the_reason(running, job):
         assert complaint in running.run("pyssh_to_job", *words, "true", status=status).stderr
 
 
+def test_the_help_spells_the_flag_for_ports_in_the_case_that_is_accepted(running):
+    assert "-local-port, -L " in running.run("pyssh_to_job", "--help").stdout
+
+
 @pytest.mark.parametrize("setting", ["ENABLE_SSH_TO_JOB", "SCHEDD_ENABLE_SSH_TO_JOB"])
 def test_an_administrator_can_turn_shells_off_and_pyrun_still_gets_its_input(running, job, setting):
     running.configure(f"{setting} = false")
