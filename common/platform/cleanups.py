@@ -24,7 +24,7 @@ class Cleanup:
         self._command = command
         self._environment = dict(environment)
 
-    def promise(self) -> None:
+    def record(self) -> None:
         """Record the command, so that the next starter runs it if we die. Raises OSError."""
         self._note.parent.mkdir(0o700, exist_ok=True)
         self._note.write_text(json.dumps([self._command, self._environment]), encoding="utf-8")
@@ -38,7 +38,7 @@ class Cleanup:
                 return
 
 
-def carry_out_promised(home: PoolFolders, user_id: int) -> None:
+def carry_out_recorded(home: PoolFolders, user_id: int) -> None:
     """Run the commands that a dead starter recorded.
 
     Only this user's records count, because they hold commands.

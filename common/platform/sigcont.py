@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable
 
 
-def on_wake_up_call(note: Callable[[], None]) -> None:
+def on_sigcont(note: Callable[[], None]) -> None:
     """Call `note` on each SIGCONT. It may run between any two steps of the main thread."""
     if number := getattr(signal, "SIGCONT", None):
         signal.signal(number, lambda *_: note())

@@ -10,7 +10,7 @@ from pybatchd.common.base.path_map import parse_path_map
 from pybatchd.common.config import Config
 from pybatchd.common.platform.process_tracking import clear_leftover_jobs
 from pybatchd.common.platform.process_tracking.tracker import ProcessTracker
-from pybatchd.common.platform.sigcont import on_wake_up_call
+from pybatchd.common.platform.sigcont import on_sigcont
 from pybatchd.common.platform.spawn import make_room_for_descriptors, prepare_to_spawn
 from pybatchd.common.pool.home import Home
 from pybatchd.common.protocol.messages.nodes import NodeOrder
@@ -110,7 +110,7 @@ class _Shell:
         self._daemon.is_quiet = lambda: core.is_quiet
         self._daemon.has_cache = self._context.input_cache.has_files
         self._daemon.on_reconfig = self._configure
-        on_wake_up_call(self._context.note_sigcont)
+        on_sigcont(self._context.note_sigcont)
         for recovered in self._context.journal.recover():
             core.recover(*recovered)
         self._daemon.listen(loop.carry)

@@ -8,7 +8,7 @@ from pybatchd.common.platform.pool_folders import PoolFolders
 from pybatchd.common.platform.user_files import remove_tree
 
 if sys.platform == "linux":
-    from pybatchd.common.platform.cleanups import carry_out_promised
+    from pybatchd.common.platform.cleanups import carry_out_recorded
     from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
 
 
@@ -20,7 +20,7 @@ def clear_leftover_jobs(home: PoolFolders) -> None:
     # Windows kills the jobs together with their starter.
     if sys.platform == "linux":
         RecoveryRecords(home).kill_leftovers()
-        carry_out_promised(home, os.geteuid())
+        carry_out_recorded(home, os.geteuid())
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(home.execute_folder):
             remove_tree(os.path.join(home.execute_folder, name))

@@ -120,7 +120,7 @@ class JobContainer:
         """Record how to remove the container, in case the starter dies while it exists."""
         if self._runtime.name != APPTAINER:
             self._exists = True
-            self._cleanup.promise()
+            self._cleanup.record()
 
     def freeze(self, frozen: bool) -> None:
         if self._runtime.name == DOCKER:

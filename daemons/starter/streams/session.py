@@ -91,7 +91,7 @@ class Session:
             self._silence_s = _TERMINAL_SILENCE_S if self._has_terminal else _PIPE_SILENCE_S
             for read in self._reads:
                 read.deadline = trio.current_time() + self._silence_s
-            status, was_killed = self._family.collect_guest(child)
+            status, was_killed = self._family.collect_extra_process(child)
         self._channel.end(CommandEnded(status, has_job_ended and was_killed))
 
     async def carry(self, link: Link) -> None:

@@ -44,7 +44,7 @@ _START_PATIENCE_S = 2.0
 _LONGEST_PAUSE_S = 0.5
 _MOST_FREEZE_ROUNDS = 100
 # A session's leader gets a controlling terminal by opening one.
-_GUEST_START = 'if [ -t 0 ]; then exec "$@" <>/proc/self/fd/0; else exec "$@"; fi'
+_EXTRA_PROCESS_START = 'if [ -t 0 ]; then exec "$@" <>/proc/self/fd/0; else exec "$@"; fi'
 
 
 class ProcessTracker:
@@ -166,7 +166,7 @@ class ProcessFamily:
         self._seen: dict[int, Process] = {}
         self._noted: set[int] = set()
         # The processes that `enter` has started, and how each ended. Two threads may race to reap one.
-        self._guests: dict[int, Ending | None] = {}
+        self._extra_processes: dict[int, Ending | None] = {}
         self._reaping = threading.Lock()
         self._meter = Meter(memory_limit_kib)
         self._priorities = Priorities(share)
@@ -195,7 +195,7 @@ class ProcessFamily:
             return retry_while_busy(lambda: self._spawn(command, keeps_thread))
 
     def enter(self, command: Command) -> Child:
-        """Start a further process in the family, as for a shell. The caller must `collect_guest` it.
+        """Start an extra process in the family, as for a shell. The caller must `collect_extra_process` it.
 
         The process moves itself into the cgroup, because the starter could be frozen or killed in there.
         """
@@ -207,29 +207,29 @@ class ProcessFamily:
                 layout = cgroup.layout if cgroup.counts_memory else cgroup.layout._replace(memory="")
                 steps = [f"echo $$ > {shlex.quote(folder)}/cgroup.procs" for folder in layout.folders]
             # The folder may be on a mount that hangs, which must not happen while we hold the locks.
-            script = " && ".join([*steps, f"cd {shlex.quote(command.folder)}", _GUEST_START])
+            script = " && ".join([*steps, f"cd {shlex.quote(command.folder)}", _EXTRA_PROCESS_START])
             command = command._replace(arguments=["/bin/sh", "-c", script, "sh", *command.arguments])
-            return self._priorities.start(lambda: self._spawn_guest(command))
+            return self._priorities.start(lambda: self._spawn_extra_process(command))
 
-    def collect_guest(self, guest: Child) -> tuple[int, bool]:
-        """Reap a guest that has exited. Return its status as a shell gives it, and whether it was killed."""
-        self._collect(guest.pid)
-        guest.close()
-        ending = self._guests.pop(guest.pid)
+    def collect_extra_process(self, extra: Child) -> tuple[int, bool]:
+        """Reap an exited extra process. Return its status as a shell gives it, and whether it was killed."""
+        self._collect(extra.pid)
+        extra.close()
+        ending = self._extra_processes.pop(extra.pid)
         number = ending.signal if ending else signal.SIGKILL
         status = 128 + number if number else (ending and ending.code) or 0
         return status, status == 128 + signal.SIGKILL
 
-    def hang_up(self, guest: Child, kills: bool) -> None:
-        """Send SIGHUP to a guest's process group, or kill the guest and its descendants."""
-        # Until the guest is reaped, its pid cannot pass to another process.
+    def hang_up(self, extra: Child, kills: bool) -> None:
+        """Send SIGHUP to an extra process's group, or kill it and its descendants."""
+        # Until the process is reaped, its pid cannot pass to another process.
         with self._reaping, contextlib.suppress(ProcessLookupError, PermissionError):
-            if self._guests[guest.pid] is not None:
+            if self._extra_processes[extra.pid] is not None:
                 return
             if kills:
-                processes.kill_processes(processes.with_descendants([guest.pid]).values())
+                processes.kill_processes(processes.with_descendants([extra.pid]).values())
             else:
-                os.killpg(guest.pid, signal.SIGHUP)
+                os.killpg(extra.pid, signal.SIGHUP)
 
     def measure(self) -> Reading:
         members = self._members().values()
@@ -265,7 +265,7 @@ class ProcessFamily:
         Otherwise the caller must `kill` it.
         """
         self.has_ended = True
-        if self.child is None or self._is_frozen or self.is_starting or self._unreaped_guests():
+        if self.child is None or self._is_frozen or self.is_starting or self._unreaped_extra_processes():
             return False
         self._collect(self.child.pid)
         return self.ending is not None and not self._tracker.may_have_orphans(self)
@@ -287,7 +287,7 @@ class ProcessFamily:
 
     def has_seen(self, process: Process) -> bool:
         """Return whether this process, or its session, has been seen in the family."""
-        if (self.child and process.session == self.child.pid) or process.session in self._guests:
+        if (self.child and process.session == self.child.pid) or process.session in self._extra_processes:
             return True
         seen = self._seen.get(process.pid) or self._seen.get(process.session)
         return seen is not None and (seen.born == process.born or seen.session == process.session)
@@ -309,12 +309,12 @@ class ProcessFamily:
                 cgroups.leave(self._cgroup, keeps_thread)
         return self.child
 
-    def _spawn_guest(self, command: Command) -> Child:
+    def _spawn_extra_process(self, command: Command) -> Child:
         with SPAWN_LOCK, self._reaping:
-            guest = Child(command._replace(folder="/"), self.mark)
-            self._guests[guest.pid] = None
-        self._tracker.note_child(guest.pid, self)
-        return guest
+            extra = Child(command._replace(folder="/"), self.mark)
+            self._extra_processes[extra.pid] = None
+        self._tracker.note_child(extra.pid, self)
+        return extra
 
     def _clear_up_late(self) -> None:
         # A process that hangs in exec is in the cgroup already, and may die of a signal there.
@@ -357,7 +357,7 @@ class ProcessFamily:
         The first process is reaped only after the family has ended.
         """
         first = [self.child.pid] if self.child and self.ending is None else []
-        roots = {*first, *self._unreaped_guests(), *self._tracker.children_of(self)}
+        roots = {*first, *self._unreaped_extra_processes(), *self._tracker.children_of(self)}
         alive = {pid for pid in roots if (pid in first and not self.has_ended) or not self._collect(pid)}
         cgroup = self._cgroup
         inside = cgroup.pids() if cgroup else set()
@@ -366,16 +366,16 @@ class ProcessFamily:
             cgroup.take_in(members.keys() - inside)
         return members
 
-    def _unreaped_guests(self) -> list[int]:
-        return [pid for pid, ending in self._guests.copy().items() if ending is None]
+    def _unreaped_extra_processes(self) -> list[int]:
+        return [pid for pid, ending in self._extra_processes.copy().items() if ending is None]
 
     def _collect(self, pid: int) -> bool:
         with self._reaping:
             ending = self._tracker.collect_child(pid)
             if ending is None:
                 return False
-            if pid in self._guests:
-                self._guests[pid] = ending
+            if pid in self._extra_processes:
+                self._extra_processes[pid] = ending
         self._meter.note_ending(ending)
         if self.child and pid == self.child.pid and self.ending is None:
             self.ending = ending

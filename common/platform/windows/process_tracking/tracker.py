@@ -80,20 +80,20 @@ class ProcessFamily:
         return bool(self._frozen)
 
     def enter(self, command: Command) -> Child:
-        """Start a further process in the family, as for a shell. The caller must `collect_guest` it."""
+        """Start an extra process in the family, such as a shell. `collect_extra_process` must follow."""
         if self.has_ended:
             raise FamilyEndedError
         return Child(command, self.job, self._share.cores)
 
-    def collect_guest(self, guest: Child) -> tuple[int, bool]:
-        """Return the status of a guest that has exited, and whether it may have been killed."""
-        status = guest.process.exit_code() or 0
-        guest.close()
+    def collect_extra_process(self, extra: Child) -> tuple[int, bool]:
+        """Return the status of an extra process that has exited, and whether it may have been killed."""
+        status = extra.process.exit_code() or 0
+        extra.close()
         return status, status != 0
 
-    def hang_up(self, guest: Child, kills: bool) -> None:
-        """Kill a guest and its descendants, since Windows has no signal for a lost terminal."""
-        kill_tree(guest.pid)
+    def hang_up(self, extra: Child, kills: bool) -> None:
+        """Kill an extra process and its descendants, since Windows has no signal for a lost terminal."""
+        kill_tree(extra.pid)
 
     def start(self, command: Command, keeps_thread: bool = False) -> Child:
         if self.has_ended:
