@@ -17,6 +17,7 @@ from pybatchd.common.pool.home import Home
 
 _LOOK_INTERVAL_S = 1.0
 _RETRY_PAUSE_S = 60.0
+_TIME_TO_CLEAN_UP_S = 5.0
 log = structlog.get_logger()
 
 
@@ -34,10 +35,9 @@ async def keep_backing_up(home: Home, current_config: Callable[[], Config]) -> N
             terms = [folder, str(interval_s), str(config.integer("MAX_BACKUPS"))]
             command = [sys.executable, "-P", "-m", "pybatchd.hosts.backups", *terms]
             try:
-                done = await trio.run_process(command, capture_stdout=True, capture_stderr=True)
-                wait_s = float(done.stdout)
-            except subprocess.CalledProcessError as error:
-                problem = " ".join(error.stderr.decode("utf-8", "replace").split()) or str(error)
+                wait_s = float(await _run(command, config.number("BACKUP_TIMEOUT")))
+            except trio.TooSlowError:
+                problem = f"it did not finish within BACKUP_TIMEOUT, and was stopped. {folder} may hang."
             except (OSError, ValueError) as error:
                 problem = str(error)
         due_at = trio.current_time() + wait_s
@@ -46,3 +46,27 @@ async def keep_backing_up(home: Home, current_config: Callable[[], Config]) -> N
                 log.warning("backup_failed", reason=problem)
             with contextlib.suppress(OSError):
                 write_json(backup_problem_file(home), problem)
+
+
+async def _run(command: list[str], timeout_s: float) -> str:
+    """Return the program's last word, or raise OSError with its output if it fails.
+
+    `trio.run_process` would wait for ever for a process that a dead mount keeps from dying.
+    """
+    process = await trio.lowlevel.open_process(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    assert process.stdout
+    async with process.stdout:
+        try:
+            with trio.fail_after(timeout_s):
+                words = b"".join([part async for part in process.stdout]).decode("utf-8", "replace").split()
+                status = await process.wait()
+        finally:
+            process.terminate()
+            with trio.CancelScope(deadline=trio.current_time() + _TIME_TO_CLEAN_UP_S, shield=True):
+                await process.wait()
+            process.kill()
+    if status or not words:
+        raise OSError(" ".join(words) or f"it ended with status {status}")
+    return words[-1]
