@@ -7,7 +7,9 @@ import json
 import os
 import shutil
 import tarfile
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
@@ -20,6 +22,7 @@ from pybatchd.terminal.cli import warn
 # These describe the machine, and not the pool.
 _NOT_RESTORED = (SYSTEM_POOL_FILE, "installed", "run", "log", "execute")
 _END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
+_SYNCS_AT_ONCE = 64
 
 
 class Backup(NamedTuple):
@@ -59,6 +62,26 @@ def open_backup(path: Path) -> Iterator[Backup]:
 
 def unpack(backup: Backup, home: Home) -> None:
     """Write the backup's files into the pool's folder, and sync them."""
+    # Syncs that overlap share the file system's commits.
+    syncs: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+        for descriptor in _write_files(backup, home):
+            syncs.append(threads.submit(_sync_and_close, descriptor))
+            if len(syncs) > _SYNCS_AT_ONCE:
+                syncs.popleft().result()
+        for sync in syncs:
+            sync.result()
+
+
+def _sync_and_close(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _write_files(backup: Backup, home: Home) -> Iterator[int]:
+    """Write each entry, and yield an open descriptor of each file, since its mode may forbid opening it."""
     for entry in backup.archive:
         parts = PurePosixPath(entry.name).parts
         if parts[0] in _NOT_RESTORED:
@@ -78,7 +101,7 @@ def unpack(backup: Backup, home: Home) -> None:
             with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 shutil.copyfileobj(_contents(backup.archive, entry), file)
                 file.flush()
-                os.fsync(file.fileno())
+                yield os.dup(file.fileno())
         path.chmod(entry.mode & 0o777 | (0o700 if entry.isdir() else 0))
         os.utime(path, (entry.mtime, entry.mtime))
         if backup.accounts and entry.uname and (owner := _owner_here(entry, backup, home)):

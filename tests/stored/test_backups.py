@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import os
 import sqlite3
 import tarfile
+import threading
 
 import pytest
 
@@ -124,3 +126,24 @@ def test_one_setting_keeps_backups_that_replace_a_used_pool_only_with_force(pool
 
     assert [job["ClusterId"] for job in pool.queue()] == [cluster]
     assert len(list(pool.home.run_folder.glob("before-restore-*/state/queue.sqlite"))) == 1
+
+
+def test_a_restore_syncs_every_file_several_at_once_and_fails_if_a_sync_does(home, tmp_path, monkeypatch):
+    for number in range(100):
+        (home.spool_folder / str(number)).write_bytes(bytes(number))
+    back_up(home, tmp_path / "pool.tar")
+    pair, sizes = threading.Barrier(2, timeout=30), []
+
+    def sync(descriptor):
+        pair.wait()
+        sizes.append(size := os.fstat(descriptor).st_size)
+        if size == 99:
+            raise OSError("the disk failed")
+
+    (new := Home(tmp_path / "new")).create()
+    with open_backup(tmp_path / "pool.tar") as backup:
+        backup.archive.members.sort(key=lambda entry: entry.size)
+        monkeypatch.setattr(os, "fsync", sync)
+        with pytest.raises(OSError, match="the disk failed"):
+            unpack(backup, new)
+    assert sorted(sizes) == list(range(100))
