@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pybatchd.common.base.errors import Notice, UserError
 from pybatchd.common.classad import ClassAd
+from pybatchd.common.classad.values import Attribute
 from pybatchd.common.job.ids import parse_job_spans
 from pybatchd.terminal.cli import Arguments, Given, warn
 from pybatchd.terminal.display import printable
@@ -165,10 +166,17 @@ def _write_xml(names: list[str], ads: Iterable[ClassAd]) -> None:
 def _write_json(names: list[str], ads: Iterable[ClassAd]) -> None:
     import json
 
-    from pybatchd.common.classad.formats import to_json
+    from pybatchd.common.classad.formats import attribute_json, format_each
+
+    def member(name: str, attribute: Attribute) -> str:
+        value = attribute_json(attribute)
+        # Indenting takes the slow encoder, and only lists and ads need it.
+        text = json.dumps(value, indent=2 if isinstance(value, list | dict) else None)
+        return f"\n{json.dumps(name)}: {text}".replace("\n", "\n  ")
 
     start = "[\n"
     for ad in _only(names, ads):
-        sys.stdout.write(start + json.dumps(to_json(ad), indent=2) + "\n")
+        members = ",".join(format_each(ad, member))
+        sys.stdout.write(f"{start}{{{members}\n}}\n" if members else f"{start}{{}}\n")
         start = ",\n"
     sys.stdout.write("[\n]\n" if start == "[\n" else "]\n")

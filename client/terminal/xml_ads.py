@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from html import escape
 
 from pybatchd.common.classad import ClassAd
-from pybatchd.common.classad.formats import Json, to_json
+from pybatchd.common.classad.formats import Json, attribute_json, format_each
+from pybatchd.common.classad.values import Attribute
 
 # XML has no way to write these characters.
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -16,12 +17,15 @@ _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 def xml_lines(ads: Iterable[ClassAd]) -> Iterator[str]:
     yield '<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\n<classads>\n'
     for ad in ads:
-        yield "<c>\n"
-        for name, value in to_json(ad).items():
-            element = f"<s>{_text(text)}</s>" if isinstance(text := ad[name], str) else _element(value)
-            yield f'    <a n="{_text(name)}">{element}</a>\n'
-        yield "</c>\n"
+        yield "".join(["<c>\n", *format_each(ad, _line), "</c>\n"])
     yield "</classads>\n"
+
+
+def _line(name: str, attribute: Attribute) -> str:
+    element = (
+        f"<s>{_text(attribute)}</s>" if isinstance(attribute, str) else _element(attribute_json(attribute))
+    )
+    return f'    <a n="{_text(name)}">{element}</a>\n'
 
 
 def _element(value: Json) -> str:

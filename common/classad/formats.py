@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from pybatchd.common.base.errors import Location, UserError
@@ -32,21 +33,29 @@ def format_attribute(attribute: Attribute) -> str:
 
 def format_long(ad: ClassAd) -> str:
     """Format the ad as `Name = value` lines, each ending in a newline."""
-    return "".join(
+    return "".join(format_each(ad, _long_line))
+
+
+def format_each(ad: ClassAd, line: Callable[[str, Attribute], str]) -> list[str]:
+    """Return what `line` makes of each attribute, in order of name."""
+    remembered = _remembering(line)
+    return [
         # Floats are not cached, because 0.0 and -0.0 would share a cache entry.
-        _line(name, attribute)
+        line(name, attribute)
         if isinstance(attribute, float) or len(name) + len(str(attribute)) > _LONGEST_REMEMBERED
-        else _remembered_line(name, attribute)
+        else remembered(name, attribute)
         for name, attribute in _sorted_items(ad)
-    )
+    ]
 
 
-def _line(name: str, attribute: Attribute) -> str:
+def _long_line(name: str, attribute: Attribute) -> str:
     return f"{print_name(name)} = {format_attribute(attribute)}\n"
 
 
-# Lines are cached, because the jobs of a cluster, or the slots of a machine, differ in only a few.
-_remembered_line = lru_cache(maxsize=1024, typed=True)(_line)
+@cache
+def _remembering(line: Callable[[str, Attribute], str]) -> Callable[[str, Attribute], str]:
+    """Cache the lines, because the jobs of a cluster, or the slots of a machine, differ in only a few."""
+    return lru_cache(maxsize=1024, typed=True)(line)
 
 
 def parse_long(text: str, path: str) -> list[ClassAd]:
@@ -78,10 +87,10 @@ def _parse_line(line: str, where: Location) -> tuple[str, Attribute]:
 
 def to_json(ad: ClassAd) -> dict[str, Json]:
     """Convert an ad for JSON. Anything but a literal, a list or an ad becomes the string `/Expr(text)/`."""
-    return {name: _attribute_json(attribute) for name, attribute in _sorted_items(ad)}
+    return {name: attribute_json(attribute) for name, attribute in _sorted_items(ad)}
 
 
-def _attribute_json(attribute: Attribute) -> Json:
+def attribute_json(attribute: Attribute) -> Json:
     if not isinstance(attribute, Expr):
         return _tree_json(Literal(attribute))
     try:

@@ -1,5 +1,6 @@
 """pyq -userlog and pyhistory -userlog, which need no pool."""
 
+import json
 from xml.etree import ElementTree
 
 import pytest
@@ -62,3 +63,12 @@ def test_a_file_of_ads_prints_as_xml_in_which_text_stays_text(tmp_path, capsys):
     (job,) = ElementTree.fromstring(capsys.readouterr().out)
     values = {each.get("n"): (each[0].tag, each[0].text) for each in job}
     assert values == {"Args": ("s", "<b> & /Expr(1)/"), "JobStatus": ("i", "4"), "Rank": ("e", "Memory > 1")}
+
+
+def test_json_keeps_equal_values_of_different_types_apart_and_indents_nested_ones(tmp_path, capsys):
+    texts = ["1", "true", "1.0", "0.0", "-0.0", '{ 1,[ a = "x" ],{} }']
+    (path := tmp_path / "ads").write_text("".join(f"JobStatus = 4\nA = {text}\n\n" for text in texts))
+    assert pyhistory.main(["-file", str(path), "-forwards", "-json"]) == 0
+    values = [1, True, 1.0, 0.0, -0.0, [1, {"a": "x"}, []]]
+    ads = (json.dumps({"A": value, "JobStatus": 4}, indent=2) for value in values)
+    assert capsys.readouterr().out == "[\n" + "\n,\n".join(ads) + "\n]\n"
