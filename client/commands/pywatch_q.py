@@ -101,8 +101,7 @@ def main(arguments: Arguments) -> int:
         spans = [span for each in selection.ids for span in require_job_spans(each) if span.procs]
         parts = [_Watched([_record_of(client, span)], span) for span in spans]
         selection.ids = [each for each in selection.ids if "." not in each]
-        is_more_named = selection.ids or selection.owners or not spans
-        clusters, batches = _chosen(client, selection, arguments) if is_more_named else ([], [])
+        parts, clusters, batches = _chosen(client, selection, parts, arguments)
         watched, printed = [*parts, *clusters, *batches], dict[_Watched, str]()
         if not watched:
             print("No jobs are queued, and none has ended.")
@@ -142,14 +141,16 @@ def _record_of(client: ScheddClient, span: JobSpan) -> BatchInfo:
 
 
 def _chosen(
-    client: ScheddClient, selection: Selection, arguments: Arguments
-) -> tuple[list[_Watched], list[_Watched]]:
-    """Return the clusters and the whole batches to watch."""
+    client: ScheddClient, selection: Selection, parts: list[_Watched], arguments: Arguments
+) -> tuple[list[_Watched], list[_Watched], list[_Watched]]:
+    """Return the parts of clusters, the clusters and the whole batches to watch."""
     names = arguments.values("batch-name")
     clusters = batches_of(client, ids := sorted(map(int, selection.ids)), each_alone=True)
     if unknown := [cluster for cluster in ids if cluster not in clusters]:
         raise UserError(f"cluster {unknown[0]} is in neither the queue nor the history.", "See `pyq`.")
-    owners = selection.owners or ([] if ids else ["" if arguments.has("allusers") else account_name()])
+    owners = selection.owners or (
+        [] if ids or parts else ["" if arguments.has("allusers") else account_name()]
+    )
     queued: dict[int, BatchInfo] = {}
     ended: list[BatchInfo] = []
     for owner in owners:
@@ -165,14 +166,18 @@ def _chosen(
     if not (batches or clusters or names):
         # In `pysubmit job.sub && pywatch_q`, the job may already have failed.
         batches = sorted(ended, key=lambda batch: batch.ended_at or 0)[-1:]
-    if missing := sorted(set(names) - {each.name for each in (*clusters.values(), *batches)}):
+    records = [*(part.records[0] for part in parts), *clusters.values(), *batches]
+    if missing := sorted(set(names) - {each.name for each in records}):
+        if ids or parts:
+            raise UserError(f'none of the named jobs is in batch "{missing[0]}".', "See `pyq`.")
         raise UserError(f'no batch "{missing[0]}" is queued.', "If it has ended, give its clusters.")
     alike: dict[object, list[BatchInfo]] = {}
     for record in clusters.values():
         if not names or record.name in names:
             alike.setdefault((record.owner, record.name or record.id, record.manager), []).append(record)
     whole = [_Watched([each]) for each in batches if not names or each.name in names]
-    return list(map(_Watched, alike.values())), whole
+    parts = [part for part in parts if not names or part.records[0].name in names]
+    return parts, list(map(_Watched, alike.values())), whole
 
 
 def _batches_of_owner(client: ScheddClient, owner: str, *, has_ended: bool) -> Iterator[BatchInfo]:

@@ -67,6 +67,16 @@ def test_a_clusters_csv_and_failures_go_by_each_rows_latest_attempt(running):
     running.run("pywatch_q", f"{cluster}.1-2", status=2)
 
 
+def test_pywatch_q_watches_only_those_named_jobs_that_are_in_the_named_batch(running):
+    good = running.submit("executable = /bin/true\nbatch_name = good\nqueue")
+    bad = running.submit("executable = /bin/false\nbatch_name = bad\nqueue")
+    watched = running.run("pywatch_q", f"{good}.0", f"{bad}.0", "-batch-name", "good").stdout
+    assert watched.endswith(f"ID: {good}.0: 1 of 1 done: succeeded\n") and f"{bad}.0" not in watched
+    refusal = running.run("pywatch_q", f"{good}.0", "-batch-name", "bad", status=1).stderr
+    assert 'none of the named jobs is in batch "bad"' in refusal
+    running.run("pywatch_q", bad, status=2)
+
+
 def test_csv_joins_each_rows_values_to_its_outcome_as_text(running):
     sweep(running, "joined", 1)
 
