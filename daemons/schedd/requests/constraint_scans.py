@@ -36,7 +36,7 @@ class ConstraintScans:
         if isinstance(selection, ScannedSelection) or not selection.constraint:
             return False
         selector = Selector(selection, caller, self._context.now.wall)
-        procs = [(each.id.cluster, each.procs) for each in selector.ranges_to_scan(self._table)]
+        procs = list(selector.ranges_to_scan(self._table))
         if procs:
             scanned = ScannedSelection(selection)
             steps = self._scan(selector, caller, procs, scanned.found)

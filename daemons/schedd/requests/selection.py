@@ -95,16 +95,13 @@ class Selector:
             return (each for part in parts if part for each in entries_within(cluster, part))
         return entries_within(cluster, range(first, sys.maxsize))
 
-    def ranges_to_scan(self, table: JobTable) -> Iterator[JobRange]:
-        """Yield the ranges whose jobs the constraint tells apart. `select` needs them scanned first."""
+    def ranges_to_scan(self, table: JobTable) -> Iterator[tuple[int, range]]:
+        """Yield, by cluster, the named procs that the constraint tells apart. `select` needs them scanned."""
         for cluster in self.clusters(table):
-            names_many = self.names_all_of(cluster) or any(
-                len(part) > 1 for part in self._procs.get(cluster.id) or ()
-            )
-            if cluster.ranges and names_many and self._caller.owns(cluster.ad):
-                yield from (
-                    job_range for job_range in cluster.ranges if job_range.differs_in(self.names_read)
-                )
+            if cluster.ranges and self._caller.owns(cluster.ad):
+                for procs, job in self.candidates(cluster):
+                    if isinstance(job, JobRange) and len(procs) > 1 and job.differs_in(self.names_read):
+                        yield cluster.id, procs
 
     def select(self, table: JobTable, transaction: Transaction) -> list[QueueEntry]:
         """Return the jobs to act on. A range is split so that only its selected part is returned.
