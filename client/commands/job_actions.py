@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from pybatchd.common.base.errors import Notice
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.job.ids import require_job_spans
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.jobs.actions import ActionResult, act
+from pybatchd.jobs.actions import ActionResult, act, act_on_each
 from pybatchd.jobs.batch_queries import batches_of
 from pybatchd.jobs.batches import with_descendants
-from pybatchd.jobs.schedd_client import ScheddClient, id_of, open_schedd
+from pybatchd.jobs.schedd_client import ScheddClient, id_of, in_parts, open_schedd
 from pybatchd.jobs.selection import ALL_FLAG, CONSTRAINT_FLAG, is_one_job, narrowed, require_selection
+from pybatchd.rpc.connection import RefusedError
 from pybatchd.terminal.cli import Arguments, Command, Flag, say, warn
 from pybatchd.terminal.display import printable
 from pybatchd.terminal.target import TARGET_FLAGS, target_from
@@ -67,7 +71,7 @@ def act_on_jobs(command: Command, action: JobAction, arguments: Arguments, hold_
     with open_schedd(target_from(arguments)) as client:
         client.check_selection(arguments)
         actor = _Actor(client, action, ActOnJobs(action.action, selection, reason, hold_subcode))
-        results = [actor.on_group(title, group) for title, group in _groups(selection)]
+        results = list(actor.on_groups(selection))
         results += actor.on_singles(selection.replace(ids=singles, owners=[])) if singles else []
         if action.action is not Action.FORCE_REMOVE:
             _warn_of_reruns(command, client, selection)
@@ -90,9 +94,8 @@ def _groups(selection: Selection) -> Iterator[tuple[str, Selection]]:
     """Yield each named cluster, range or owner, or else the whole selection, with its words for a report."""
     matching = f" matching constraint ({selection.constraint})" if selection.constraint else ""
     for name in selection.ids:
-        if not is_one_job(name):
-            kind = "range" if "-" in name else "cluster"
-            yield f" in {kind} {name}{matching}", selection.replace(ids=[name], owners=[])
+        kind = "range" if "-" in name else "cluster"
+        yield f" in {kind} {name}{matching}", selection.replace(ids=[name], owners=[])
     for owner in selection.owners:
         yield f' of user "{owner}"{matching}', selection.replace(ids=[], owners=[owner])
     if not selection.ids and not selection.owners:
@@ -108,11 +111,40 @@ class _Actor:
         self._request = request
         self.notes: list[str] = []
 
-    def on_group(self, title: str, selection: Selection) -> Result:
+    def on_groups(self, selection: Selection) -> Iterator[Result]:
+        for ids in in_parts([name for name in selection.ids if not is_one_job(name)]):
+            together = self._act_together(ids)
+            for title, group in _groups(selection.replace(ids=ids, owners=[])):
+                yield self._on_group(title, group, together.get(group.ids[0]))
+        if selection.owners or not selection.ids:
+            yield from (self._on_group(title, group) for title, group in _groups(selection.replace(ids=[])))
+
+    def _act_together(self, ids: list[str]) -> dict[str, ActionResult]:
+        """Act on clusters and ranges in one request. Return nothing if each needs a request of its own."""
+        spans = sorted(
+            (span for name in ids for span in require_job_spans(name)), key=lambda span: span.first
+        )
+        if len(spans) == 1 or any(one.covers(other.first) for one, other in pairwise(spans)):
+            return {}
+        named = Selection(ids)
+        if (
+            self._action.reaches_nodes
+            and with_descendants(self._client, named, with_scripts=True) is not named
+        ):
+            return {}
+        # A refusal changes nothing, and the ids before the refused one must still be acted on.
+        with contextlib.suppress(RefusedError):
+            return act_on_each(self._client, self._request, spans)
+        return {}
+
+    def _on_group(self, title: str, selection: Selection, acted: ActionResult | None = None) -> Result:
         action = self._action
-        if action.reaches_nodes:
-            selection = with_descendants(self._client, selection, with_scripts=True)
-        acted = self._act(selection) if selection.ids else self._act_warning_of_services(selection)
+        if acted:
+            self.notes += acted.notes
+        else:
+            if action.reaches_nodes:
+                selection = with_descendants(self._client, selection, with_scripts=True)
+            acted = self._act(selection) if selection.ids else self._act_warning_of_services(selection)
         if not acted.selected:
             return self._on_empty_group(title, selection)
         if acted.changed and not (acted.wrong_status or acted.pending):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import time
+from bisect import bisect_right
 from typing import NamedTuple
 
 from pybatchd.common.base.backoff import backoff_pauses
 from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.codes import JobStatus
 from pybatchd.common.job.contact import LOST_AT
-from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
-from pybatchd.jobs.schedd_client import ScheddClient, id_of
+from pybatchd.common.job.ids import JobSpan
+from pybatchd.common.protocol.messages.queue import Acted, ActedOnId, Action, ActOnJobs, Selection
+from pybatchd.jobs.schedd_client import ScheddClient, id_of, job_id_of
 from pybatchd.jobs.selection import narrowed
 
 # The schedd answers these actions as soon as it has told the machine, so the client waits this long for the
@@ -43,16 +45,40 @@ class ActionResult(NamedTuple):
 
 
 def act(client: ScheddClient, request: ActOnJobs) -> ActionResult:
-    action, selection = request.action, request.selection
-    before = _running_jobs(client, selection) if action in _PATIENCE_S else {}
+    return _result(*_carry_out(client, request))
+
+
+def act_on_each(client: ScheddClient, request: ActOnJobs, spans: list[JobSpan]) -> dict[str, ActionResult]:
+    """Act in one commit on sorted spans that do not overlap, and return each one's result."""
+    ids, firsts = list(map(str, spans)), [span.first for span in spans]
+    selection = request.selection.replace(ids=ids, owners=[])
+    answer, before, unaffected = _carry_out(client, request.replace(selection=selection, is_itemized=True))
+    running: list[dict[str, ClassAd]] = [{} for _ in spans]
+    for job, ad in before.items():
+        running[bisect_right(firsts, job_id_of(ad)) - 1][job] = ad
+    return {
+        name: _result(acted, jobs, unaffected.intersection(jobs))
+        for name, acted, jobs in zip(ids, answer.by_id, running, strict=True)
+    }
+
+
+def _carry_out(client: ScheddClient, request: ActOnJobs) -> tuple[Acted, dict[str, ClassAd], frozenset[str]]:
+    """Return the answer, the jobs whose machines had to act, and those of them that show no effect."""
+    before = _running_jobs(client, request.selection) if request.action in _PATIENCE_S else {}
     answer = client.ask(request)
-    changed, already_so = answer.changed, answer.already_so
-    left_alone = max(0, len(before) - changed - already_so)
-    unaffected = (
-        _await_effect(client, action, before, left_alone) if before and changed else frozenset(before)
-    )
-    pending = min(changed, max(0, len(unaffected) - left_alone))
-    counts = changed - pending, already_so, answer.wrong_status, pending
+    parts: list[Acted | ActedOnId] = [answer, *answer.by_id]
+    if not (before and any(part.changed for part in parts)):
+        return answer, before, frozenset(before)
+    left_alone = max(0, len(before) - sum(part.changed + part.already_so for part in parts))
+    return answer, before, _await_effect(client, request.action, before, left_alone)
+
+
+def _result(
+    answer: Acted | ActedOnId, before: dict[str, ClassAd], unaffected: frozenset[str]
+) -> ActionResult:
+    left_alone = max(0, len(before) - answer.changed - answer.already_so)
+    pending = min(answer.changed, max(0, len(unaffected) - left_alone))
+    counts = answer.changed - pending, answer.already_so, answer.wrong_status, pending
     return ActionResult(*counts, answer.notes, unaffected, any(LOST_AT in before[job] for job in unaffected))
 
 

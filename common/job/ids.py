@@ -35,6 +35,10 @@ class JobSpan(NamedTuple):
     def is_one_job(self) -> bool:
         return self.procs is not None and self.procs.stop == self.procs.start + 1
 
+    @property
+    def first(self) -> JobId:
+        return JobId(self.cluster, self.procs.start if self.procs else 0)
+
     def covers(self, job: JobId) -> bool:
         return job.cluster == self.cluster and (self.procs is None or job.proc in self.procs)
 

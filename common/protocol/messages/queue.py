@@ -154,6 +154,15 @@ class Action(StrEnum):
     VACATE_FORCE = "vacate_force"
 
 
+class ActedOnId(Record):
+    """What became of the jobs that one id names. The fields are as in Acted."""
+
+    changed: int
+    already_so: int
+    wrong_status: int
+    notes: list[str]
+
+
 class Acted(Message, routes=_REPLY):
     """What became of the selected jobs. All counts are 0 if none was found."""
 
@@ -163,6 +172,8 @@ class Acted(Message, routes=_REPLY):
     wrong_status: int = 0
     # Sentences for the user: why jobs were left alone, or when a change takes effect.
     notes: list[str] = new(list)
+    # For an itemized action, these stand in for the above: one answer for each id, from the lowest id up.
+    by_id: list[ActedOnId] = new(list)
 
 
 class EditJobs(Request[Acted], routes=_USER_REQUEST):
@@ -182,6 +193,8 @@ class ActOnJobs(Request[Acted], routes=_USER_REQUEST):
     selection: Selection
     reason: str = ""
     hold_subcode: int = 0
+    # Whether each id gets an answer of its own. The selection then has no owners, and no ids that overlap.
+    is_itemized: bool = False
 
 
 class SpoolOpened(Message, routes=_REPLY):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, deque
+from bisect import bisect_right
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 
 import attrs
 
 from pybatchd.common.job.codes import Universe
 from pybatchd.common.job.ids import JobId
-from pybatchd.common.protocol.messages.queue import Acted, Action
+from pybatchd.common.protocol.messages.queue import Acted, ActedOnId, Action
 from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.actions import JobActions, Result
 from pybatchd.daemons.schedd.model import SLICE, JobTable, QueueEntry, StepContext, Transaction
@@ -31,15 +32,39 @@ _NOTES = {
 
 
 @attrs.define
+class Tally:
+    """Counts the results of an action for the peer that asked for it."""
+
+    asker: Peer
+    _notes: list[str]
+    # The first job of each id that gets an answer of its own, in order.
+    _firsts: list[JobId]
+    # A job's result is kept under the number of `_firsts` that are not after it.
+    _results: defaultdict[int, Counter[Result]] = attrs.Factory(lambda: defaultdict(Counter))
+
+    def add(self, job: QueueEntry, result: Result) -> None:
+        cluster, proc = job.id
+        start = bisect_right(self._firsts, job.id)
+        stop = bisect_right(self._firsts, (cluster, proc + job.size - 1))
+        # A range may reach over several consecutive ids.
+        for index in range(start, stop):
+            self._results[index][result] += self._firsts[index].proc - proc
+            proc = self._firsts[index].proc
+        self._results[stop][result] += job.id.proc + job.size - proc
+
+    def answer(self) -> Acted:
+        whole, *by_id = (_answer(self._results[index], self._notes) for index in range(len(self._firsts) + 1))
+        return Acted(by_id=by_id) if by_id else Acted(**vars(whole))
+
+
+@attrs.define
 class _Task:
     """A bulk action that is under way."""
 
     bulk: BulkAction
-    # This peer is answered when the last job is done.
-    asker: Peer | None = None
-    notes: list[str] = attrs.Factory(list)
+    # Its peer is answered when the last job is done.
+    tally: Tally | None = None
     is_stored: bool = False
-    results: Counter[Result] = attrs.Factory(Counter)
 
 
 @attrs.define
@@ -60,21 +85,18 @@ class BulkActions:
             if bulk.order.action is Action.REMOVE:
                 self._keep_from_starting(self._jobs_of(bulk.jobs[bulk.applied :]))
 
-    def begin(
-        self, order: Order, jobs: list[QueueEntry], asker: Peer | None = None, notes: Iterable[str] = ()
-    ) -> None:
+    def begin(self, order: Order, jobs: list[QueueEntry], tally: Tally | None = None) -> None:
         if order.action is Action.REMOVE and len(jobs) > SLICE:
             # The outcome of a removal is known in advance, so the answer waits only for it to be stored.
             jobs = sorted(jobs, key=lambda job: job.run is None and job.size == 1)
             self._keep_from_starting(jobs)
-            if asker:
-                removed = sum(job.size for job in jobs if job.status is REMOVED)
-                self._context.send(
-                    asker, Acted(sum(job.size for job in jobs) - removed, removed, notes=[*notes])
-                )
-                asker = None
+            if tally:
+                for job in jobs:
+                    tally.add(job, Result.ALREADY_SO if job.status is REMOVED else Result.CHANGED)
+                self._context.send(tally.asker, tally.answer())
+                tally = None
         bulk = BulkAction(self._transaction.next_serial(), order, [(job.id, job.size) for job in jobs])
-        self._tasks.append(_Task(bulk, asker, [*notes]))
+        self._tasks.append(_Task(bulk, tally))
 
     def settle(self) -> None:
         """Give each bulk action one slice, and store those that this does not finish."""
@@ -104,7 +126,9 @@ class BulkActions:
         for job in self._jobs_of(bulk.jobs[bulk.applied : bulk.applied + SLICE]):
             # A job that has made us fail is skipped, or the stored action would fail on it for ever.
             if not (task.is_stored and job.id in self._table.set_aside):
-                task.results[self._actions.apply(job, bulk.order)] += job.size
+                result = self._actions.apply(job, bulk.order)
+                if task.tally:
+                    task.tally.add(job, result)
         bulk.applied += SLICE
         is_finished = bulk.applied >= len(bulk.jobs)
         if not (is_finished or task.is_stored):
@@ -112,8 +136,8 @@ class BulkActions:
             task.is_stored = True
         if task.is_stored:
             changes.advanced_bulk_actions.append(bulk)
-        if is_finished and task.asker:
-            self._context.send(task.asker, _answer(task.results, task.notes))
+        if is_finished and task.tally:
+            self._context.send(task.tally.asker, task.tally.answer())
         return is_finished
 
     def _jobs_of(self, parts: list[tuple[JobId, int]]) -> Iterator[QueueEntry]:
@@ -143,8 +167,10 @@ class BulkActions:
         return manager is not None and not manager.has_completed
 
 
-def _answer(results: Counter[Result], notes: list[str]) -> Acted:
-    answer = Acted(results[Result.CHANGED], results[Result.ALREADY_SO], results[Result.WRONG_STATUS], notes)
+def _answer(results: Counter[Result], notes: list[str]) -> ActedOnId:
+    answer = ActedOnId(
+        results[Result.CHANGED], results[Result.ALREADY_SO], results[Result.WRONG_STATUS], [*notes]
+    )
     for result, note in _NOTES.items():
         if results[result]:
             answer.wrong_status += results[result]

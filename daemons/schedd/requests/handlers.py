@@ -21,7 +21,7 @@ from pybatchd.daemons.schedd.model.job import HELD
 from pybatchd.daemons.schedd.model.records import Order
 from pybatchd.daemons.schedd.requests.authorization import Caller, caller_of, refusal_for
 from pybatchd.daemons.schedd.requests.batch_queries import BatchQueries, BatchQuery
-from pybatchd.daemons.schedd.requests.bulk_actions import BulkActions
+from pybatchd.daemons.schedd.requests.bulk_actions import BulkActions, Tally
 from pybatchd.daemons.schedd.requests.constraint_scans import ConstraintScans
 from pybatchd.daemons.schedd.requests.dag_watch import DagWatch
 from pybatchd.daemons.schedd.requests.edits import check_request, edit_jobs
@@ -29,7 +29,7 @@ from pybatchd.daemons.schedd.requests.job_files import JobFiles
 from pybatchd.daemons.schedd.requests.job_waits import JobWaits
 from pybatchd.daemons.schedd.requests.queries import page_of
 from pybatchd.daemons.schedd.requests.reruns import reruns_sharing_cap
-from pybatchd.daemons.schedd.requests.selection import Selector
+from pybatchd.daemons.schedd.requests.selection import Selector, parse_id
 from pybatchd.daemons.schedd.requests.submits import SUBMITTED_ON_HOLD, Submits, TryLaterError
 from pybatchd.daemons.schedd.userlog.event_queue import UserLogs
 
@@ -149,7 +149,8 @@ class RequestHandlers:
             reason = f"{request.reason[:_LONGEST_REASON] or 'by request'} (by user {caller.account})"
             subcode = min(request.hold_subcode, 2**63 - 1)
             order = Order(request.action, reason, HoldCode.USER_REQUEST.value, subcode)
-            self._bulk_actions.begin(order, jobs, peer, notes)
+            itemized = map(parse_id, request.selection.ids if request.is_itemized else ())
+            self._bulk_actions.begin(order, jobs, Tally(peer, notes, sorted(span.first for span in itemized)))
 
     def _select(self, caller: Caller, selection: asked.Selection) -> list[QueueEntry]:
         return Selector(selection, caller, self._context.now.wall).select(self._table, self._transaction)

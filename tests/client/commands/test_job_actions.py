@@ -4,8 +4,12 @@ import shlex
 
 import pytest
 
+from pybatchd.commands import pyhold
 from pybatchd.common.classad import Expr
 from pybatchd.common.job.codes import JobStatus
+from pybatchd.common.protocol.messages.queue import ActOnJobs
+from pybatchd.jobs.schedd_client import ScheddClient
+from support.waiting import wait_until
 
 JOB = "executable = /bin/sleep\narguments = 600\n"
 
@@ -120,3 +124,31 @@ def test_a_running_job_is_suspended_continued_and_removed(pool):
     pool.run("pyrm", "1.0")
     pool.run("pyrm", "-forcex", "1.0")
     assert pool.wait_for_history("1.0")["JobStatus"] == JobStatus.REMOVED
+
+
+def test_ranges_and_clusters_share_one_request_and_are_reported_one_by_one(queue, monkeypatch, capsys):
+    queue.submit(JOB + "queue 6")
+    queue.run("pyhold", "3.0-1")
+    asked, ask = [], ScheddClient.ask
+    monkeypatch.setattr(ScheddClient, "ask", lambda self, each: asked.append(type(each)) or ask(self, each))
+    monkeypatch.setenv("PYBATCHD_HOME", str(queue.home.path))
+
+    assert pyhold.main(["3.2-3", "9", "3.0-1", "1"]) == 1
+
+    assert asked.count(ActOnJobs) == 1
+    assert capsys.readouterr() == (
+        "All jobs in range 3.2-3 have been held\nAll jobs in cluster 1 have been held\n",
+        "Couldn't find/hold all jobs in cluster 9\nOf the jobs in range 3.0-1: 2 already held\n",
+    )
+    overlapping = ["All jobs in range 3.3-5 have been held", "Of the jobs in cluster 3: 6 already held"]
+    play(queue, ("pyhold 3.3-5 3", 0, *overlapping))
+
+
+def test_running_clusters_that_are_suspended_together_are_each_reported_truly(pool):
+    pool.start("NUM_CPUS = 2")
+    for more in ("", "", "hold = true\n"):
+        pool.submit(JOB + more + "queue")
+    wait_until(lambda: [job["JobStatus"] for job in pool.queue()][:2] == [JobStatus.RUNNING] * 2)
+    done = [f"All jobs in cluster {cluster} have been suspended" for cluster in (2, 1)]
+    play(pool, ("pysuspend 2 3 1", 1, *done, "Of the jobs in cluster 3: 1 not running to be suspended"))
+    assert [job["JobStatus"] for job in pool.queue()][:2] == [JobStatus.SUSPENDED] * 2

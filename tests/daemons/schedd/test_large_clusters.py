@@ -447,3 +447,20 @@ def test_an_action_on_consecutive_ids_keeps_their_jobs_in_one_range(tmp_path):
         range(10, 60),
         range(60, 100),
     ]
+
+
+def test_a_constraint_on_consecutive_ids_is_tried_on_those_jobs_alone(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "hold = true\nqueue 200000")
+    # In the whole cluster, this would pick more separate ranges than are allowed.
+    selection = Selection([f"1.{proc}" for proc in range(500, 510)], constraint="ProcId % 2 == 0")
+    assert schedd.ask(schedd.alice, ActOnJobs(Action.RELEASE, selection)) == Acted(changed=5)
+
+
+def test_an_itemized_action_counts_the_jobs_of_one_range_under_the_ids_that_name_them(tmp_path):
+    schedd = ModelSchedd(tmp_path)
+    submit(schedd, "queue 100")
+    schedd.act(Action.HOLD, "1.18-21")
+    request = ActOnJobs(Action.HOLD, Selection(["7", "1.20-29", "1.10-19", "1.30-32"]), is_itemized=True)
+    counts = [(each.changed, each.already_so) for each in schedd.ask(schedd.alice, request).by_id]
+    assert counts == [(8, 2), (8, 2), (3, 0), (0, 0)]
