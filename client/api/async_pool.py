@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from pybatchd.api.argument_types import check_types
 from pybatchd.api.completions import AsCompleted
 from pybatchd.api.event_loops import in_thread, is_readable_within, sleep, to_the_end
 from pybatchd.api.events import Event, Follower
@@ -116,6 +117,7 @@ class AsyncPool:
     async def wait(
         self, jobs: Jobs, /, *, past_holds: bool = False, attributes: Iterable[str] = ()
     ) -> list[Job]:
+        check_types(locals())
         wait = Wait(jobs, None, past_holds, attributes)
         with self._pool._showing(wait.sizes):
             while True:
@@ -126,6 +128,7 @@ class AsyncPool:
     async def as_completed(
         self, jobs: Jobs, /, *, past_holds: bool = False, attributes: Iterable[str] = ()
     ) -> AsyncIterator[Job]:
+        check_types(locals())
         wait = await in_thread(partial(AsCompleted, self._client, jobs, None, past_holds, attributes))
         with self._pool._showing(wait.sizes):
             while wait.pending:
@@ -160,6 +163,7 @@ class AsyncPool:
         return await in_thread(partial(self._pool.futures, batch_id))
 
     async def events(self, log: File, /) -> AsyncIterator[Event]:
+        check_types(locals())
         with contextlib.closing(await to_the_end(partial(Follower, log))) as follower:
             while (events := await to_the_end(follower.read)) is not None:
                 for event in events:

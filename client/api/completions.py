@@ -38,7 +38,7 @@ class Completions:
         self._client = client
         self._projection = projection_for([*attributes, "EnteredCurrentStatus"])
         self._is_final = is_final
-        self._past_holds = past_holds
+        self._past_holds = bool(past_holds)
         self._pending: OrderedDict[str, None] = OrderedDict()
         # Held jobs that are not final. A request for them would be answered at once, so only sweeps see them.
         self._held: set[str] = set()

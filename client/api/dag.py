@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from pybatchd.api.argument_types import check_types
 from pybatchd.api.submit_description import submit_lines
 from pybatchd.api.values import Value, whole_number
 from pybatchd.common.base.errors import UserError
@@ -25,6 +26,7 @@ class Dag:
         self, name: str, /, *, after: str | Iterable[str] = (), retries: int = 0, **keywords: Value | None
     ) -> str:
         """Add a node of one job, described as for `Pool.submit`. Returns its name, for `after`."""
+        check_types(locals())
         parents = [after] if isinstance(after, str) else list(after)
         if not _NODE_NAME.fullmatch(name):
             raise UserError(f"{name!r} cannot be a node's name.", "Use letters, digits and _ . -")
@@ -41,6 +43,7 @@ class Dag:
 
     def write(self, path: str | os.PathLike[str], /) -> Path:
         """Write the file that `Pool.submit_dag` and pysubmit_dag take. Returns its path."""
+        check_types(locals())
         replace_file(os.fspath(path), "\n".join(self._nodes.values()))
         return Path(path)
 

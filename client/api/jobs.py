@@ -69,7 +69,8 @@ def sizes_of(jobs: Jobs) -> dict[str, int | None]:
     sizes: dict[str, int | None] = {}
     # Bytes and floats are refused below: b"12" would name clusters 49 and 50, and 12.10 would name 12.1.
     jobs = plain(jobs)
-    for each in [jobs] if isinstance(jobs, _Named | bytes | float) else map(plain, jobs):
+    is_many = isinstance(jobs, Iterable) and not isinstance(jobs, str | bytes)
+    for each in map(plain, cast(Iterable[object], jobs)) if is_many else [jobs]:
         if isinstance(each, Submission):
             sizes.update((str(cluster), size) for cluster, size in each.clusters.items())
         elif isinstance(each, Job):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from pybatchd.api import reports
+from pybatchd.api.argument_types import check_types
 from pybatchd.api.completions import AsCompleted
 from pybatchd.api.events import Event, Follower
 from pybatchd.api.jobs import Job, Jobs, Submission, attribute_names, job_from, projection_for, sizes_of
@@ -52,6 +53,7 @@ class Pool:
     """
 
     def __init__(self, home: File | None = None, *, schedd: str = "") -> None:
+        check_types(locals())
         self._client = ScheddClient(Target(find_home() if home is None else Home(home), schedd))
 
     def __enter__(self) -> Self:
@@ -88,6 +90,7 @@ class Pool:
         **keywords: Value | None,
     ) -> Submission:
         """Queue `count` jobs for each item, all or none. Items override keywords, which override the file."""
+        check_types(locals())
         path = _FROM_KEYWORDS if file is None else os.fspath(file)
         text = "" if file is None else read_text(path, "submit file")
         clusters = self._queue(lambda context: describe(text, path, keywords, items, count, context))
@@ -106,6 +109,9 @@ class Pool:
         """Check a DAG and start it, as pysubmit_dag does. The submission's one job is the DAG's manager."""
         from pybatchd.api.dag_runs import check_dag_run
 
+        check_types(locals())
+        for each in (file, *more_files):
+            check_types({"path": each})
         dag = check_dag_run(self._client.target, [file, *more_files], force, rerun, keep_succeeded, keywords)
         warn_of(dag.warnings)
         dag.write_files()
@@ -126,13 +132,14 @@ class Pool:
 
         With `latest`, history gives each row's latest attempt, as `pyhistory -csv` does.
         """
+        check_types(locals())
         selection, names = _selection(jobs, constraint), attribute_names(attributes)
-        history, projection, limit = history or latest, projection_for(names), checked_limit(limit)
+        history, projection, limit = bool(history or latest), projection_for(names), checked_limit(limit)
         self._check(constraint, history=history)
         if selection is None:
             return []
         ads = self._client.ads(
-            selection, projection, history=history, by_row=latest, limit=limit, with_scripts=False
+            selection, projection, history=history, by_row=bool(latest), limit=limit, with_scripts=False
         )
         return [job_from(ad, names) for ad in ads]
 
@@ -140,6 +147,7 @@ class Pool:
         self, action: Action, jobs: Jobs | None = None, /, *, constraint: str = "", reason: str = ""
     ) -> int:
         """Apply the action to the jobs, and return how many it changed."""
+        check_types(locals())
         if action not in get_args(Action):
             raise UserError(f"{action!r} is not an action.", f"Use one of {', '.join(get_args(Action))}.")
         if jobs is None and not constraint.strip():
@@ -167,6 +175,7 @@ class Pool:
         """Queue again a cluster's failed jobs, or the named jobs, with these keywords changed."""
         from pybatchd.api.changes import rerun_jobs
 
+        check_types(locals())
         return rerun_jobs(self._client, jobs, removed, keywords)
 
     def wait(
@@ -179,6 +188,7 @@ class Pool:
         attributes: Iterable[str] = (),
     ) -> list[Job]:
         """Return the jobs, in order of id, once each has ended or is held. Raises TimeoutError."""
+        check_types(locals())
         wait = Wait(jobs, timeout, past_holds, attributes)
         with self._showing(wait.sizes):
             while (ended := wait.result(self._client.ask(wait.request()), self._client)) is None:
@@ -195,6 +205,7 @@ class Pool:
         attributes: Iterable[str] = (),
     ) -> Iterator[Job]:
         """Yield each job once, as it ends or is held. Raises TimeoutError."""
+        check_types(locals())
         wait = AsCompleted(self._client, jobs, timeout, past_holds, attributes)
         with self._showing(wait.sizes):
             while wait.pending:
@@ -214,12 +225,14 @@ class Pool:
         limit: int | None = None,
     ) -> list[Batch]:
         """Return the past and present batches whose name contains `name`, the newest first."""
+        check_types(locals())
         return reports.search(self._client, name, owner, since, until, limit)
 
     def usage(
         self, *, by: Iterable[str] = ("user",), since: When | None = None, until: When | None = None
     ) -> list[dict[str, str | float]]:
         """Return the core, GPU and memory hours of all submit hosts, with the columns of `pyusage -csv`."""
+        check_types(locals())
         return reports.usage_rows(self._client, by, since, until)
 
     def executor(self, *, desktops: bool = False, **keywords: Value | None) -> Executor:
@@ -229,6 +242,7 @@ class Pool:
         """
         from pybatchd.api.calls.executor import Executor, call_keywords
 
+        check_types(locals())
         own_host = None if desktops else load_config(self.home, "SUBMIT").text("FULL_HOSTNAME") or "localhost"
         return Executor(self._client, self.submit, call_keywords(keywords, own_host))
 
@@ -240,6 +254,7 @@ class Pool:
 
     def events(self, log: File, /, *, timeout: float | None = None) -> Iterator[Event]:
         """Yield a user log's events from its start, until all its jobs have ended. Raises TimeoutError."""
+        check_types(locals())
         deadline = Deadline(timeout)
         with contextlib.closing(Follower(log)) as follower:
             while (events := follower.read()) is not None:

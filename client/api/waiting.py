@@ -37,7 +37,7 @@ class Wait:
     ) -> None:
         self.sizes = sizes_of(jobs)
         self._deadline = Deadline(timeout_s)
-        self._past_holds = past_holds
+        self._past_holds = bool(past_holds)
         self._final = ("completed", "removed") if past_holds else ("completed", "removed", "held")
         self._attributes = attribute_names(attributes)
         self._pending = list(self.sizes)
@@ -80,7 +80,7 @@ class Wait:
 
 
 def _covers_any(span: JobSpan, in_order: list[JobId]) -> bool:
-    index = bisect_left(in_order, (span.cluster, span.procs.start if span.procs else 0))
+    index = bisect_left(in_order, span.first)
     return index < len(in_order) and span.covers(in_order[index])
 
 
