@@ -29,6 +29,7 @@ def read_options():
     parser = argparse.ArgumentParser(prog="dev.py simulate", description=__doc__)
     parser.add_argument("--seeds", type=parse_seeds, default="1-200", help="as in 7,20-30 (default 1-200)")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="use this many processes")
+    parser.add_argument("--quick", action="store_true", help="validate a schedd only after it has committed")
     detail = parser.add_mutually_exclusive_group()
     detail.add_argument("--brief", action="store_true", help="print violations without their stories")
     detail.add_argument("--story", action="store_true", help="print the stories of sound seeds too")
@@ -40,8 +41,9 @@ def read_options():
 
 
 def results_of(options):
+    tells_story = options.story or options.messages
     run = functools.partial(
-        simulate, tells_story=options.story or options.messages, tells_messages=options.messages
+        simulate, tells_story=tells_story, tells_messages=options.messages, is_quick=options.quick
     )
     if options.jobs == 1:
         yield from map(run, options.seeds)

@@ -134,6 +134,7 @@ class Process:
 
     account = POOL_ACCOUNT
     is_quiet = True
+    skips_validation = False
     core = None
 
     def __init__(self, host, name):
@@ -267,7 +268,7 @@ class Process:
         self.stepped_at = now.steady
         self.world.counts["steps"] += 1
         effects = self.step(events, now)
-        if self.is_alive and self.world.validates:
+        if self.is_alive and self.world.validates and not self.skips_validation:
             validate(self, self.core)
         self._perform_all(effects)
         self._step_in(min(max(self.host.seconds_until(self.wake_at), 0) + 1e-4, LONGEST_WAIT_S))

@@ -52,14 +52,14 @@ class Result(NamedTuple):
     story: str
 
 
-def simulate(seed, tells_story=False, tells_messages=False, script=None, validates=True):
+def simulate(seed, tells_story=False, tells_messages=False, script=None, validates=True, is_quick=False):
     """Run one seed and return its Result, with its story if it fails.
 
     A `script` builds the pool and causes the faults itself, in place of `improvise`.
     """
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         world = World(seed, Path(folder), tells_messages)
-        world.validates = validates
+        world.validates, world.is_quick = validates, is_quick
         stack.enter_context(journal.simulated_clock_and_disk())
         stack.callback(_dismantle, world)
         if world.happens(0.5):

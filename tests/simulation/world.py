@@ -23,6 +23,8 @@ class World:
         self.tells_messages = tells_messages
         # If true, each core checks its own indexes after every step.
         self.validates = True
+        # If true, a schedd does so only after the steps that commit.
+        self.is_quick = False
         self.time = 0.0
         self.is_stormy = True
         # If true, links and launches are so quick that short jobs are bundled.

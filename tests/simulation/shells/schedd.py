@@ -61,6 +61,7 @@ class ScheddShell(WorkerKeeper):
     def step(self, events, now):
         successes = self.world.auditor.successes_in(self.host, events)
         changes, effects = self.core.step(events, now)
+        self.skips_validation = self.world.is_quick and not changes
         if changes:
             if not self.survives():
                 return []
