@@ -89,10 +89,13 @@ class RunReports:
                     self._executors.recall(live.bundle)
                 elif job.run:
                     self._executors.send_orders(job.run, only=run_name)
+        self.on_heard(peer)
+
+    def on_heard(self, peer: Peer) -> None:
+        """Note that the executor is in contact. Call this before its report changes any run."""
         self._contacts.on_heard(executor_name(peer))
 
     def on_renew(self, peer: Peer, request: RenewLeases) -> None:
-        self._contacts.on_heard(executor_name(peer))
         if not request.bundles:
             return
         bundles = self._executors.bundles_of(executor_name(peer))
@@ -166,7 +169,6 @@ class RunReports:
 
     def on_results(self, peer: Peer, results: RunsEnded) -> None:
         executor = executor_name(peer)
-        self._contacts.on_heard(executor)
         self._dispatcher.on_results(executor, results)
         live = self._executors.bundles_of(executor).get(results.bundle)
         jobs = live.jobs if live else {}
