@@ -5,6 +5,7 @@ import pytest
 from pybatchd.common.classad import Expr
 from pybatchd.common.protocol.messages.queue import Action
 from pybatchd.daemons.startd.model.events import KillStarter
+from pybatchd.daemons.starter.orders import ServeSlot
 from simulation import users
 from simulation.configs import read_settings
 from simulation.pool import simulate
@@ -203,5 +204,29 @@ def test_a_host_that_wakes_long_after_a_lease_has_ended_does_not_kill_its_starte
         world.unblock()
         world.run_for(30)
         assert orders and not any(isinstance(each, KillStarter) for each in orders)
+
+    play(story)
+
+
+def test_a_host_that_slept_through_a_bundle_logs_no_reconnection_for_a_job_that_showed_no_loss():
+    def story(world):
+        world.is_fast = True
+        calm_pool(world, execute_hosts=1, lease_s=60)
+        (schedd,), (host,) = world.submit_hosts, world.execute_hosts
+        starter = host.processes["starter"]
+        perform = starter.perform
+
+        def fall_asleep_in_a_bundle(effect):
+            perform(effect)
+            if isinstance(effect, ServeSlot) and not effect.first.is_announced:
+                host.is_awake, starter.perform = False, perform
+
+        starter.perform = fall_asleep_in_a_bundle
+        submit(schedd, 2, SimSeconds=0.15)
+        wait_for(world, lambda: world.counts["contact_lost"])
+        host.is_awake = True
+        world.unblock()
+        wait_for(world, lambda: all(job.has_left for job in world.auditor.jobs.values()))
+        assert "\n023 " not in schedd.disk.read(LOG)
 
     play(story)
