@@ -35,6 +35,7 @@ _FOR_LINUX_ONLY = (
     "common/submit/test_parallel.py::test_several_queue_lines_make_one_job_even_with_other_executables",
     "common/submit/test_paths.py::test_a_parent_step_after_a_symbolic_link",
     "client/commands/test_job_actions.py::test_a_running_job_is_suspended_continued_and_removed",
+    "client/commands/test_job_actions.py::test_running_clusters_that_are_suspended_together",
     "daemons/schedd/test_core.py::test_one_users_costly_policy_is_cut_off_and_anothers_still_works",
 )
 
