@@ -11,7 +11,7 @@ from pybatchd.common.classad import ClassAd
 from pybatchd.common.job.ids import JobId
 from pybatchd.common.protocol.messages.queue import ChildJob, ChildJobs
 from pybatchd.common.submit.dag_managers import LIMIT_ATTRIBUTES
-from pybatchd.daemons.runtime.events import Peer
+from pybatchd.daemons.runtime.events import Close, Peer
 from pybatchd.daemons.schedd.model import SLICE, Job, JobRange, JobTable, QueueEntry, StepContext, Transaction
 from pybatchd.daemons.schedd.model.job import COMPLETED, HELD, REMOVED
 
@@ -36,6 +36,9 @@ class DagWatch:
         limits = {name: limits[name] for name in LIMIT_ATTRIBUTES.values() if name in limits}
         if missing := {name: limit for name, limit in limits.items() if name not in manager.ad}:
             self._transaction.edit(manager).update(missing)
+        if (former := self._watching.get(parent, peer)) is not peer:
+            # The newcomer may be a lost run that is about to be killed. The other then connects again.
+            self._context.effects.append(Close(former))
         self._watching[parent], self._limits[parent] = peer, _limits_of(manager)
         self._newcomers.add(parent)
 
