@@ -51,7 +51,7 @@ class Autocluster:
     # The attributes that matching reads.
     ad: ClassAd
     # The names that matching reads, in lower case. The jobs may lack some of them.
-    names: set[str]
+    names: frozenset[str]
     limits: dict[str, float]
     jobs: dict[JobId, QueueEntry] = attrs.Factory(dict)
     # This heap may still name jobs that have left the autocluster.
@@ -101,10 +101,9 @@ class Autoclusters:
         key = (submitter, priority, *signature)
         autocluster = self._by_key.get(key)
         if autocluster is None:
-            ad = _cut_down(job.ad, names)
-            autocluster = Autocluster(
-                next(self._ids), key, submitter, priority, ad, names, concurrency_limits(job.ad)
-            )
+            ad, limits = _cut_down(job.ad, names), concurrency_limits(job.ad)
+            shared_names = _shared_names(frozenset(names))
+            autocluster = Autocluster(next(self._ids), key, submitter, priority, ad, shared_names, limits)
             if isinstance(job, Job) and is_parallel(job.cluster.ad):
                 autocluster.node_kinds = list(self._node_kinds(job).values())
             self._by_key[key] = self.by_id[autocluster.id] = autocluster
@@ -261,6 +260,12 @@ def _folded(value: Attribute) -> Attribute:
     if type(value) is Expr and _ARITHMETIC.fullmatch(value.text):
         return number if isinstance(number := evaluate(value, None), int | float) else value
     return value
+
+
+@lru_cache(maxsize=256)
+def _shared_names(names: frozenset[str]) -> frozenset[str]:
+    """Return one shared set for the many autoclusters whose matching reads the same attributes."""
+    return names
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import islice
 
 import attrs
@@ -58,7 +59,7 @@ class DemandReporter:
             self.is_negotiator_slow = False
             for autocluster_id, finding in updates.by_autocluster.items():
                 if autocluster := self._autoclusters.by_id.get(autocluster_id):
-                    self.findings[autocluster] = finding
+                    self.findings[autocluster] = _with_shared_texts(finding)
                     if finding.cause is Cause.AVOIDING or finding.is_hopeless:
                         self._stop_avoiding(autocluster)
 
@@ -161,3 +162,15 @@ class DemandReporter:
         named = ad.copy()
         named["ScheddName"] = self._context.identity.name
         return named
+
+
+def _with_shared_texts(finding: UnmatchedReason) -> UnmatchedReason:
+    """Keep each text once. The reasons of many autoclusters differ in a line at most."""
+    edits = {_shared(name): _shared(text) for name, text in finding.edits.items()}
+    details = list(map(_shared, finding.details))
+    return finding.replace(brief=_shared(finding.brief), details=details, edits=edits)
+
+
+@lru_cache(maxsize=256)
+def _shared(text: str) -> str:
+    return text
