@@ -63,6 +63,9 @@ def large_input(options):
         )
 
         def ours():
+            # New contents keep the host's input cache from serving the later rounds.
+            with open(source, "r+b") as file:
+                file.write(os.urandom(16))
             took = seconds(lambda: (central.run("pysubmit", "job.sub"), central.run("pywait", "job.log")))
             assert int(central.read("size")) == source.stat().st_size
             (central.work / "size").unlink()

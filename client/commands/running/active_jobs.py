@@ -28,6 +28,8 @@ from pybatchd.terminal.display import printable
 
 NOT_RUN = 125
 LOOK_INTERVAL_S = 0.1
+# Until a job has started, the interval grows with the wait, up to this. Each look costs a wake-up.
+_LONGEST_LOOK_INTERVAL_S = 1.0
 # Each start of a job gets new files, such as `out.12.3-0`, so that a restart cannot truncate unread output.
 _FILE_SUFFIX = '.$$([strcat(ClusterId, ".", ProcId, "-", NumJobStarts)])'
 _KEY_ATTRIBUTE = "PyrunSubmitKey"
@@ -79,7 +81,7 @@ class ActiveJobs:
         self._failures: dict[int, int] = {}
         self._explain_at: float | None = None
         self._unconfirmed_submit = ""
-        self._copied_at = 0.0
+        self._submitted_at = self._copied_at = 0.0
         self._at_once = at_once
         # When the latest jobs ended. Jobs that go one by one, or under the user's own cap, never wait ahead.
         may_queue_ahead = at_once > 1 and "max_running" not in keywords
@@ -115,6 +117,7 @@ class ActiveJobs:
         tasks = [self._new_task(line) for line, _ in commands]
         items: list[Item] = [{"arguments": arguments} for _, arguments in commands]
         through_outages("pyrun", self._client.target, lambda: self._submit(tasks, items))
+        self._submitted_at = time.monotonic()
         if self._feeder:
             self._feeder.start(next(iter(self._tasks)))
         if tasks[0].number == 1:
@@ -176,12 +179,16 @@ class ActiveJobs:
         deadline = time.monotonic() + timeout_s
         with contextlib.suppress(_WaitAbandonedError), self._client.using() as schedd:
             schedd.send(AwaitJobs(list(self._tasks), timeout_s, wants_any=True))
-            while time.monotonic() < deadline and not select.select([schedd], [], [], LOOK_INTERVAL_S)[0]:
+            while time.monotonic() < deadline and not select.select([schedd], [], [], self._pause_s())[0]:
                 self._copy_new_output()
                 if has_other_work() or (self._feeder and self._feeder.error):
                     raise _WaitAbandonedError
             return schedd.expect(JobsAwaited)
         return JobsAwaited([], [])
+
+    def _pause_s(self) -> float:
+        waited_s = 0.0 if self._files else time.monotonic() - self._submitted_at
+        return min(max(waited_s / 10, LOOK_INTERVAL_S), _LONGEST_LOOK_INTERVAL_S)
 
     def _gather(self, first: JobsAwaited) -> JobsAwaited:
         """Wait a moment for half of the jobs that were queued ahead, so that one submit replaces many."""
