@@ -34,8 +34,8 @@ from pybatchd.daemons.runtime.net.link import Link, next_request
 _BUSY_INBOX = 1000
 # trio's clock stops while the machine sleeps, so deadlines are checked at least this often.
 LONGEST_WAIT_S = 10.0
-# Waking a daemon costs more than a short job, so a message that only tidies up waits this long for another.
-_HOLD_S = 0.02
+# Waking a startd costs more than a short job, so ForgetBundles waits this long to go with another message.
+_POSTPONE_S = 0.02
 
 _Local = TypeVar("_Local")
 _Effect = TypeVar("_Effect")
@@ -73,12 +73,12 @@ class EventLoop(Generic[_Local]):
         self._inbox: list[PeerEvent | _Local] = []
         self._arrived = trio.lowlevel.ParkingLot()
         self._taken = trio.lowlevel.ParkingLot()
-        self._held: dict[Peer, list[Message]] = {}
-        self._held_until = math.inf
+        self._postponed: dict[Peer, list[Message]] = {}
+        self._postponed_until = math.inf
 
     @property
-    def is_holding_messages(self) -> bool:
-        return bool(self._held)
+    def has_postponed_messages(self) -> bool:
+        return bool(self._postponed)
 
     async def carry(self, link: Link) -> None:
         """Serve one connection: post its messages as events, and send what the core addresses to it."""
@@ -107,7 +107,7 @@ class EventLoop(Generic[_Local]):
 
     async def take(self, wake_at: float = math.inf) -> list[PeerEvent | _Local]:
         """Return all waiting events. If there is none, wait for one until `wake_at` on the steady clock."""
-        wait_s = min(min(wake_at, self._held_until) - steady_time(), LONGEST_WAIT_S)
+        wait_s = min(min(wake_at, self._postponed_until) - steady_time(), LONGEST_WAIT_S)
         if self._inbox or wait_s <= 0:
             await trio.lowlevel.checkpoint()
         else:
@@ -120,18 +120,18 @@ class EventLoop(Generic[_Local]):
     def perform(self, effects: Iterable[Send | Close | Log | _Effect]) -> list[_Effect]:
         """Perform the sends, closes and log lines, with one write for each peer. Return the other effects."""
         outgoing, closing, lines, others = sort_effects(effects)
-        # A log can be written after work has been passed on, and each send wakes a rival for the cores.
+        # The shadow is sent to last: it wakes to write user logs, and would take a CPU from the next job.
         for peer in sorted(outgoing, key=lambda peer: peer.role is Role.SHADOW):
-            messages = self._held.pop(peer, []) + outgoing[peer]
+            messages = self._postponed.pop(peer, []) + outgoing[peer]
             if peer.role is Role.STARTD and all(type(each) is ForgetBundles for each in messages):
-                self._held[peer] = messages
-                self._held_until = min(self._held_until, steady_time() + _HOLD_S)
+                self._postponed[peer] = messages
+                self._postponed_until = min(self._postponed_until, steady_time() + _POSTPONE_S)
             else:
                 self._send(peer, messages)
-        if not self._held or steady_time() >= self._held_until:
-            self._held_until = math.inf
-            while self._held:
-                self._send(*self._held.popitem())
+        if not self._postponed or steady_time() >= self._postponed_until:
+            self._postponed_until = math.inf
+            while self._postponed:
+                self._send(*self._postponed.popitem())
         for peer in closing:
             if link := self._links.pop(peer, None):
                 link.close()

@@ -24,7 +24,7 @@ from pybatchd.common.macros import literal
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.jobs.outages import through_outages
 from pybatchd.jobs.schedd_client import ScheddClient, id_of
-from pybatchd.terminal.display import printable
+from pybatchd.terminal.cli import say
 
 NOT_RUN = 125
 LOOK_INTERVAL_S = 0.1
@@ -137,7 +137,8 @@ class ActiveJobs:
             try:
                 self._pool.act("remove", ids, reason="pyrun ended")
             except UserError as error:
-                _say(f"{error.problem} Its jobs stay in the queue. Remove them with: pyrm {' '.join(ids)}")
+                remedy = f"Remove them with: pyrm {' '.join(ids)}"
+                say("pyrun", f"{error.problem} Its jobs stay in the queue. {remedy}")
                 return
             self._client.ask(AwaitJobs(ids, _REMOVAL_PATIENCE_S))
 
@@ -234,7 +235,7 @@ class ActiveJobs:
         for job_id in ids:
             for stream, relay in self._tasks[job_id].relays.items():
                 if relay.copy(files.get(f"{stream}.{job_id}", [])) and stream == "out":
-                    _say(f"job {job_id} has started again, and so does its output.")
+                    say("pyrun", f"job {job_id} has started again, and so does its output.")
                 if is_last:
                     relay.finish()
 
@@ -254,14 +255,10 @@ class ActiveJobs:
     def _fail(self, task: _Task, status: int, problem: str) -> None:
         self._failures[task.number] = status
         if problem:
-            _say(f"{task.line[:200]}: {problem}" if task.line else problem)
+            say("pyrun", f"{task.line[:200]}: {problem}" if task.line else problem)
 
     def _say_why_none_runs(self) -> None:
         jobs = self._pool.query(self._tasks)
         if jobs and all(job.status == "idle" for job in jobs):
             for job_id, why in self._client.reasons([jobs[0].id]).items():
-                _say(f"job {job_id} is waiting: {why.brief}. See `pyq -why {job_id}`.")
-
-
-def _say(text: str) -> None:
-    print(f"pyrun: {printable(text)}", file=sys.stderr, flush=True)
+                say("pyrun", f"job {job_id} is waiting: {why.brief}. See `pyq -why {job_id}`.")

@@ -37,7 +37,7 @@ class DagWatch:
         if missing := {name: limit for name, limit in limits.items() if name not in manager.ad}:
             self._transaction.edit(manager).update(missing)
         if (former := self._watching.get(parent, peer)) is not peer:
-            # The newcomer may be a lost run that is about to be killed. The other then connects again.
+            # This peer may be a lost run of the manager. Closing makes the live run connect and ask again.
             self._context.effects.append(Close(former))
         self._watching[parent], self._limits[parent] = peer, _limits_of(manager)
         self._newcomers.add(parent)

@@ -28,7 +28,7 @@ def test_forgetting_a_bundle_travels_with_the_next_order_or_else_goes_alone():
             assert link.writes == [[ForgetBundles(["a"]), RecallBundle("b")]]
 
             loop.perform([Send(link.peer, ForgetBundles(["b"]))])
-            while loop.is_holding_messages:
+            while loop.has_postponed_messages:
                 loop.perform(await loop.take())
             assert link.writes[1:] == [[ForgetBundles(["b"])]]
             nursery.cancel_scope.cancel()
