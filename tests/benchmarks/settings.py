@@ -1,6 +1,7 @@
 """The batch of `/bin/true` jobs in other settings, each beside the same batch on a plain pool."""
 
 import contextlib
+import platform
 import tempfile
 from pathlib import Path
 
@@ -63,9 +64,11 @@ def _tracking_method(config):
 
 
 def tracking(options):
-    for method, work in (("cgroup_v2", "under cgroup v2"), ("tree", "with no cgroup")):
+    # The C library decides whether jobs are created directly in their cgroups.
+    library = " ".join(platform.libc_ver())
+    for method, work in (("cgroup_v2", f"under cgroup v2, with {library}"), ("tree", "with no cgroup")):
         config = f"JOB_TRACKING = {method}"
-        if method == "cgroup_v2" and _tracking_method("") != method:
+        if _tracking_method(config) != method:
             yield Row(f"`/bin/true` jobs {work}", "this host gives the pool no cgroup v2", "0.8", None)
         else:
             yield _beside_plain_pool(

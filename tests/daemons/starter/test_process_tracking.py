@@ -3,12 +3,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from pybatchd.common.job.codes import HoldCode
 from pybatchd.common.platform.linux.process.processes import MARK_VARIABLE, find_process
-from pybatchd.common.platform.linux.process_tracking.cgroups import possible_layouts
+from pybatchd.common.platform.linux.process_tracking.cgroups import possible_layouts, remove_cgroups
 from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroups
 from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
 from pybatchd.common.platform.process_tracking import clear_leftover_jobs
@@ -91,6 +92,29 @@ def test_nothing_outlives_a_job_and_all_of_its_work_is_counted(tracked, pool):
     assert (ended.outcome, ended.exit_code) == (RunOutcome.EXITED, 0)
     assert not stray.is_running()
     assert ended.usage.user_cpu_s + ended.usage.system_cpu_s > 0.19
+
+
+@pytest.mark.parametrize("tracked", ["cgroup_v1", "cgroup_v2"], indirect=True)
+def test_each_job_is_born_in_a_cgroup_whatever_became_of_the_last_one(tracked, pool):
+    def starts_in_a_cgroup(**attributes):
+        arguments = "-q /job-[0-9] /proc/self/cgroup"
+        return tracked.run(Cmd="/bin/grep", Arguments=arguments, **attributes).exit_code == 0
+
+    assert starts_in_a_cgroup()
+    # A job with a limit of its own is started by a real fork.
+    assert starts_in_a_cgroup(StackSize=2**23)
+
+    # The process that this job leaves is killed through its cgroup.
+    assert tracked.ended(tracked.launch("sleep 600 &")).exit_code == 0
+    assert starts_in_a_cgroup()
+
+    # systemd removes empty cgroups when a unit stops.
+    for folder in cgroups_left(pool):
+        remove_cgroups(map(str, Path(folder).glob("job-*")))
+    assert starts_in_a_cgroup()
+
+    assert tracked.run(Cmd="/bin/missing").hold_code == HoldCode.FAILED_TO_CREATE_PROCESS
+    assert starts_in_a_cgroup()
 
 
 def test_memory_is_measured_and_held_to_a_stated_request(tracked):

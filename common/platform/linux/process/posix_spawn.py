@@ -14,6 +14,8 @@ from pybatchd.common.platform.job_process import Command
 
 # These are the same in glibc and musl.
 _SETSIGDEF, _SETSID = 0x04, 0x80
+# Only glibc has this.
+_SETCGROUP = 0x100
 _SIGSET_BYTES = 128
 # This is larger than posix_spawnattr_t and posix_spawn_file_actions_t in either library.
 _OPAQUE_BYTES = 1024
@@ -22,11 +24,8 @@ _OPAQUE_BYTES = 1024
 _quick, _blocking = ctypes.PyDLL(None), ctypes.CDLL(None)
 # glibc has had this since 2.29.
 IS_AVAILABLE = hasattr(_quick, "posix_spawn_file_actions_addchdir_np")
-
-_attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
-_quick.posix_spawnattr_init(_attributes)
-_quick.posix_spawnattr_setsigdefault(_attributes, b"\xff" * _SIGSET_BYTES)
-_quick.posix_spawnattr_setflags(_attributes, _SETSIGDEF | _SETSID)
+# glibc has had this since 2.39, and it needs Linux 5.7.
+CAN_SET_CGROUP = hasattr(_quick, "posix_spawnattr_setcgroup_np")
 
 
 class _ThreadState(threading.local):
@@ -34,6 +33,9 @@ class _ThreadState(threading.local):
 
     def __init__(self) -> None:
         self.actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
+        self.attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
+        _quick.posix_spawnattr_init(self.attributes)
+        _quick.posix_spawnattr_setsigdefault(self.attributes, b"\xff" * _SIGSET_BYTES)
         self.environment: Mapping[str, str] | None = None
         self.entries = _c_strings([])
 
@@ -49,8 +51,11 @@ def _c_strings(texts: list[str]) -> ctypes.Array[ctypes.c_char_p]:
 _state = _ThreadState()
 
 
-def posix_spawn(command: Command, added_name: str, added_value: str) -> int:
-    """Start the command in a new session, with one more variable and default signals. Return its pid."""
+def posix_spawn(command: Command, added_name: str, added_value: str, cgroup: int | None) -> int:
+    """Start the command in a new session, with one more variable and default signals. Return its pid.
+
+    `cgroup` is the open folder of the cgroup of version 2 in which the process is born, if not in ours.
+    """
     state = _state
     if state.environment is not command.environment and state.environment != command.environment:
         if any("=" in name for name in command.environment):
@@ -59,6 +64,10 @@ def posix_spawn(command: Command, added_name: str, added_value: str) -> int:
         state.entries, state.environment = _c_strings(["", *entries]), command.environment
     state.entries[0] = os.fsencode(f"{added_name}={added_value}")
     arguments, actions, pid = _c_strings(command.arguments), state.actions, ctypes.c_int()
+    attributes = state.attributes
+    _quick.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSID | (0 if cgroup is None else _SETCGROUP))
+    if cgroup is not None:
+        _quick.posix_spawnattr_setcgroup_np(attributes, cgroup)
     _quick.posix_spawn_file_actions_init(actions)
     try:
         error = (
@@ -67,7 +76,7 @@ def posix_spawn(command: Command, added_name: str, added_value: str) -> int:
             or _quick.posix_spawn_file_actions_adddup2(actions, command.stderr, 2)
             or _quick.posix_spawn_file_actions_addchdir_np(actions, os.fsencode(command.folder))
             or _blocking.posix_spawn(
-                ctypes.byref(pid), arguments[0], actions, _attributes, arguments, state.entries
+                ctypes.byref(pid), arguments[0], actions, attributes, arguments, state.entries
             )
         )
     finally:

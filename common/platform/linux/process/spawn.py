@@ -93,9 +93,20 @@ def retry_while_busy(start: Callable[[], Child]) -> Child:
     return start()
 
 
-def _spawn(command: Command, mark: str) -> int:
+def can_be_born_in(cgroup: int) -> bool:
+    """Try whether this C library and this kernel can start a process in the cgroup with that open folder."""
+    if not posix_spawn.CAN_SET_CGROUP:
+        return False
+    with contextlib.suppress(OSError), open(os.devnull, "r+b") as null:
+        command = Command(["/bin/sh", "-c", ""], {}, "/", null.fileno(), null.fileno(), null.fileno())
+        return os.waitpid(_spawn(command, "", cgroup), 0)[1] == 0
+    return False
+
+
+def _spawn(command: Command, mark: str, cgroup: int | None) -> int:
     if posix_spawn.IS_AVAILABLE and not command.limits:
-        return posix_spawn.posix_spawn(command, MARK_VARIABLE, mark)
+        return posix_spawn.posix_spawn(command, MARK_VARIABLE, mark, cgroup)
+    assert cgroup is None
     # A job with limits of its own needs a real fork, so that they can be set before the exec.
     process = subprocess.Popen(
         command.arguments,
@@ -115,8 +126,9 @@ def _spawn(command: Command, mark: str) -> int:
 class Child:
     """A process in a session of its own. `handle` becomes readable when it ends."""
 
-    def __init__(self, command: Command, mark: str = "") -> None:
-        self.pid = _spawn(command, mark)
+    def __init__(self, command: Command, mark: str = "", cgroup: int | None = None) -> None:
+        """Start it. A `cgroup` must have passed `can_be_born_in`, and rules out a command with limits."""
+        self.pid = _spawn(command, mark, cgroup)
         self.started_at = time.time()
         try:
             self.handle = open_pidfd(self.pid)

@@ -11,7 +11,7 @@ from pybatchd.common.platform.job_process import Reading
 from pybatchd.common.platform.linux.process import processes
 from pybatchd.common.platform.linux.process.processes import TICKS_PER_SECOND, Process
 from pybatchd.common.platform.linux.process.spawn import Ending
-from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroup
+from pybatchd.common.platform.linux.process_tracking.cgroup_versions import Cgroup
 
 
 class Meter:

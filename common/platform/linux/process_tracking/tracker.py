@@ -26,12 +26,13 @@ from pybatchd.common.platform.job_process import (
 from pybatchd.common.platform.linux.process import processes
 from pybatchd.common.platform.linux.process.processes import Process
 from pybatchd.common.platform.linux.process.spawn import Child, Ending, collect, retry_while_busy
+from pybatchd.common.platform.linux.process_tracking.cgroup_versions import Cgroup
 from pybatchd.common.platform.linux.process_tracking.cgroups import (
     possible_layouts,
     remove_cgroups,
     take_over_own_cgroup,
 )
-from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroup, Cgroups
+from pybatchd.common.platform.linux.process_tracking.job_cgroups import Cgroups
 from pybatchd.common.platform.linux.process_tracking.meter import Meter
 from pybatchd.common.platform.linux.process_tracking.priority import Priorities, weight_of
 from pybatchd.common.platform.linux.process_tracking.recovery_records import RecoveryRecords
@@ -297,12 +298,21 @@ class ProcessFamily:
         return cgroup is not None and pid in cgroup.pids()
 
     def _spawn(self, command: Command, keeps_thread: bool) -> Child:
+        cgroups = self._tracker.cgroups
+        if cgroups and cgroups.can_start_directly and not command.limits:
+            # A faulty cgroup gives the same errors as a faulty program. Stepping in tells the two apart.
+            with contextlib.suppress(OSError):
+                return self._spawn_in_cgroup(command, keeps_thread, steps_in=False)
+        return self._spawn_in_cgroup(command, keeps_thread, steps_in=True)
+
+    def _spawn_in_cgroup(self, command: Command, keeps_thread: bool, steps_in: bool) -> Child:
         if cgroups := self._tracker.cgroups:
-            # An earlier attempt may have found the program busy.
+            # An earlier attempt may have failed.
             self._give_back_cgroup()
-            self._cgroup = cgroups.enter(self._limit_kib and self._limit_kib * 1024, self.weight)
+            self._cgroup = cgroups.enter(self._limit_kib and self._limit_kib * 1024, self.weight, steps_in)
         try:
-            self.child = Child(command, self.mark)
+            descriptor = self._cgroup.descriptor if self._cgroup and not steps_in else None
+            self.child = Child(command, self.mark, descriptor)
             self._tracker.note_child(self.child.pid, self)
         finally:
             if cgroups and self._cgroup:
