@@ -89,8 +89,8 @@ def _run(arguments: Arguments) -> int:
         return _run_on_terminal(arguments)
     if not arguments.words:
         raise UserError("name the command to run.", "For example: pyrun -- echo hello")
-    if not (sys.stdout and sys.stderr):
-        raise UserError("standard output or error is closed.", "Send it to /dev/null instead.")
+    if sys.stderr is None:
+        raise UserError("standard error is closed.", "Send it to /dev/null instead.")
     at_once, home = arguments.integer("jobs"), find_home()
     if Target(home).is_remote_user:
         raise UserError("pyrun needs its files on the schedd's host.", "Use pysubmit from here.")

@@ -6,7 +6,7 @@ A shell repeats three calls: `take` the events that have piled up, `step` the co
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 import structlog
@@ -14,7 +14,6 @@ import trio
 
 from pybatchd.common.platform.clock import steady_time
 from pybatchd.common.protocol.frames import FrameTooLargeError
-from pybatchd.common.protocol.messages.runs import ForgetBundles
 from pybatchd.common.protocol.roles import Role
 from pybatchd.common.protocol.schema import Message
 from pybatchd.daemons.runtime.events import (
@@ -34,7 +33,7 @@ from pybatchd.daemons.runtime.net.link import Link, next_request
 _BUSY_INBOX = 1000
 # trio's clock stops while the machine sleeps, so deadlines are checked at least this often.
 LONGEST_WAIT_S = 10.0
-# Waking a startd costs more than a short job, so ForgetBundles waits this long to go with another message.
+# A message that may be postponed waits this long to go with another one.
 _POSTPONE_S = 0.02
 
 _Local = TypeVar("_Local")
@@ -68,7 +67,8 @@ class EventLoop(Generic[_Local]):
     `_Local` is the type of the events that the daemon's own shell posts.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, may_postpone: Callable[[Peer, Message], bool] = lambda peer, message: False) -> None:
+        self._may_postpone = may_postpone
         self._links: dict[Peer, Link] = {}
         self._inbox: list[PeerEvent | _Local] = []
         self._arrived = trio.lowlevel.ParkingLot()
@@ -123,7 +123,7 @@ class EventLoop(Generic[_Local]):
         # The shadow is sent to last: it wakes to write user logs, and would take a CPU from the next job.
         for peer in sorted(outgoing, key=lambda peer: peer.role is Role.SHADOW):
             messages = self._postponed.pop(peer, []) + outgoing[peer]
-            if peer.role is Role.STARTD and all(type(each) is ForgetBundles for each in messages):
+            if all(self._may_postpone(peer, each) for each in messages):
                 self._postponed[peer] = messages
                 self._postponed_until = min(self._postponed_until, steady_time() + _POSTPONE_S)
             else:

@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from selectors import EVENT_READ, DefaultSelector
 from typing import Any, TypeVar
 
 from pybatchd.api.calls.files import CallFiles, Outcome
@@ -22,6 +21,7 @@ from pybatchd.common.pool.home import NoPoolError
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.common.protocol.messages.queue import Action, ActOnJobs, Selection
 from pybatchd.jobs.schedd_client import MAX_WAIT_S, ScheddClient, in_parts
+from pybatchd.jobs.waiting import await_jobs
 from pybatchd.rpc.connection import UnreachableError
 
 _Result = TypeVar("_Result")
@@ -228,20 +228,7 @@ class Watcher:
 
     def _ask_until_added(self, request: AwaitJobs) -> JobsAwaited:
         """Return the schedd's answer, or an empty one as soon as there is a new call to wait for."""
-        deadline = time.monotonic() + request.timeout_s
-        with (
-            contextlib.suppress(InterruptedError),
-            self.client.using() as schedd,
-            DefaultSelector() as selector,
-        ):
-            schedd.send(request)
-            selector.register(schedd, EVENT_READ)
-            while not selector.select(_LOOK_INTERVAL_S) and time.monotonic() < deadline:
-                if self._added:
-                    # This closes the connection, on which the answer would still come.
-                    raise InterruptedError
-            return schedd.expect(JobsAwaited)
-        return JobsAwaited([], [])
+        return await_jobs(self.client, request, lambda: _LOOK_INTERVAL_S, lambda: bool(self._added))
 
     def _resolve(self, future: Future[Any], ad: ClassAd | None) -> bool:
         """Resolve the future, or return False if that must be tried again."""

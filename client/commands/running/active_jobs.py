@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import select
 import sys
 import time
 from collections import deque
@@ -24,6 +22,7 @@ from pybatchd.common.macros import literal
 from pybatchd.common.protocol.messages.job_waits import AwaitJobs, JobsAwaited
 from pybatchd.jobs.outages import through_outages
 from pybatchd.jobs.schedd_client import ScheddClient, id_of
+from pybatchd.jobs.waiting import await_jobs
 from pybatchd.terminal.cli import say
 
 NOT_RUN = 125
@@ -40,10 +39,6 @@ _MAX_WAIT_S = 30.0
 # Short jobs travel in bundles only if many are queued. So this much work may wait behind the jobs that run.
 _AHEAD_S = 0.5
 _MAX_AHEAD = 1000
-
-
-class _WaitAbandonedError(Exception):
-    """Ends a wait early. Raising it closes the connection, on which the answer would still arrive."""
 
 
 class _Task(NamedTuple):
@@ -177,15 +172,13 @@ class ActiveJobs:
 
     def _await_any(self, timeout_s: float, has_other_work: Callable[[], bool]) -> JobsAwaited:
         """Wait for any job to end. Output is copied meanwhile, without asking the schedd."""
-        deadline = time.monotonic() + timeout_s
-        with contextlib.suppress(_WaitAbandonedError), self._client.using() as schedd:
-            schedd.send(AwaitJobs(list(self._tasks), timeout_s, wants_any=True))
-            while time.monotonic() < deadline and not select.select([schedd], [], [], self._pause_s())[0]:
-                self._copy_new_output()
-                if has_other_work() or (self._feeder and self._feeder.error):
-                    raise _WaitAbandonedError
-            return schedd.expect(JobsAwaited)
-        return JobsAwaited([], [])
+
+        def look_around() -> bool:
+            self._copy_new_output()
+            return has_other_work() or bool(self._feeder and self._feeder.error)
+
+        request = AwaitJobs(list(self._tasks), timeout_s, wants_any=True)
+        return await_jobs(self._client, request, self._pause_s, look_around)
 
     def _pause_s(self) -> float:
         waited_s = 0.0 if self._files else time.monotonic() - self._submitted_at

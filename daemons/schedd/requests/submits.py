@@ -24,7 +24,7 @@ from pybatchd.daemons.runtime.events import Peer
 from pybatchd.daemons.schedd.lifecycle.admission import admit_new_job
 from pybatchd.daemons.schedd.lifecycle.after import AFTER, AFTER_ANY, AfterWaits, check_awaited, is_waiting
 from pybatchd.daemons.schedd.model import Job, JobRange, JobTable, StepContext, Transaction
-from pybatchd.daemons.schedd.model.ad_interning import AdInterner
+from pybatchd.daemons.schedd.model.interning import AdInterner
 from pybatchd.daemons.schedd.model.job import HELD, IDLE, Cluster
 from pybatchd.daemons.schedd.model.job_ads import HOLD_ATTRIBUTES, count_hold
 from pybatchd.daemons.schedd.model.job_factory import JobFactory, ids_of

@@ -6,7 +6,6 @@ import heapq
 import re
 from bisect import bisect_left, insort
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import count, islice
 
 import attrs
@@ -17,6 +16,7 @@ from pybatchd.common.job.ids import JobId
 from pybatchd.common.job.nodes import is_parallel
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
 from pybatchd.daemons.schedd.model.indexes import Index
+from pybatchd.daemons.schedd.model.interning import interned
 from pybatchd.daemons.schedd.model.job import Cluster
 
 _ALWAYS_READ = frozenset(
@@ -102,7 +102,7 @@ class Autoclusters:
         autocluster = self._by_key.get(key)
         if autocluster is None:
             ad, limits = _cut_down(job.ad, names), concurrency_limits(job.ad)
-            shared_names = _shared_names(frozenset(names))
+            shared_names = interned(frozenset(names))
             autocluster = Autocluster(next(self._ids), key, submitter, priority, ad, shared_names, limits)
             if isinstance(job, Job) and is_parallel(job.cluster.ad):
                 autocluster.node_kinds = list(self._node_kinds(job).values())
@@ -222,7 +222,7 @@ class Autoclusters:
         names = self.names_read(ad)
         present = {name: _folded(value) for name in sorted(names) if (value := ad.find(name)) is not None}
         # The types are part of the key, because 1, 1.0 and True are equal in Python but not to `=?=`.
-        return names, (_shared_shape(*present, *map(type, present.values())), *present.values())
+        return names, (interned((*present, *map(type, present.values()))), *present.values())
 
     def validate(self, slots: dict[QueueEntry, int]) -> None:
         """Check that it holds exactly these jobs, each with the number of slots that it wants."""
@@ -260,15 +260,3 @@ def _folded(value: Attribute) -> Attribute:
     if type(value) is Expr and _ARITHMETIC.fullmatch(value.text):
         return number if isinstance(number := evaluate(value, None), int | float) else value
     return value
-
-
-@lru_cache(maxsize=256)
-def _shared_names(names: frozenset[str]) -> frozenset[str]:
-    """Return one shared set for the many autoclusters whose matching reads the same attributes."""
-    return names
-
-
-@lru_cache(maxsize=256)
-def _shared_shape(*names_and_types: object) -> _Key:
-    """Return one shared tuple for the many autoclusters that differ only in values."""
-    return names_and_types

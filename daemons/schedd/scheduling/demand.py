@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from itertools import islice
 
 import attrs
@@ -14,6 +13,7 @@ from pybatchd.common.protocol.messages.explain import UnmatchedReason, Unmatched
 from pybatchd.daemons.runtime.events import Close, Peer
 from pybatchd.daemons.schedd.lifecycle.executors import Executors
 from pybatchd.daemons.schedd.model import StepContext, Transaction
+from pybatchd.daemons.schedd.model.interning import interned
 from pybatchd.daemons.schedd.scheduling.autoclusters import Autocluster, Autoclusters
 
 # While claims are reused the counts change with every job, and the negotiator need not hear of each.
@@ -166,11 +166,6 @@ class DemandReporter:
 
 def _with_shared_texts(finding: UnmatchedReason) -> UnmatchedReason:
     """Keep each text once. The reasons of many autoclusters differ in a line at most."""
-    edits = {_shared(name): _shared(text) for name, text in finding.edits.items()}
-    details = list(map(_shared, finding.details))
-    return finding.replace(brief=_shared(finding.brief), details=details, edits=edits)
-
-
-@lru_cache(maxsize=256)
-def _shared(text: str) -> str:
-    return text
+    edits = {interned(name): interned(text) for name, text in finding.edits.items()}
+    details = list(map(interned, finding.details))
+    return finding.replace(brief=interned(finding.brief), details=details, edits=edits)

@@ -21,7 +21,7 @@ from pybatchd.common.protocol.messages.dag_nodes import DagNodePage, QueryDagNod
 from pybatchd.common.protocol.messages.queue import ChildJob
 from pybatchd.common.protocol.records import to_ad, to_record
 from pybatchd.daemons.schedd.model import Job, JobRange, QueueEntry
-from pybatchd.daemons.schedd.model.ad_interning import AdInterner
+from pybatchd.daemons.schedd.model.interning import AdInterner
 from pybatchd.daemons.schedd.model.job import Cluster, PendingEvent
 from pybatchd.daemons.schedd.model.records import (
     BulkAction,

@@ -43,7 +43,7 @@ _QUIET_S = 3.0
 
 
 @attrs.define
-class _Tally:
+class _Allowance:
     """Counts the notifications of one cluster, or of all the nodes of one DAG, up to their limit."""
 
     job: QueueEntry
@@ -60,8 +60,8 @@ class Notifications:
     _table: JobTable
     _transaction: Transaction
     _outbox: Outbox
-    # The keys are the cluster whose end closes a tally, and whether the tally is for its children.
-    _tallies: dict[int, dict[bool, _Tally]] = attrs.Factory(dict)
+    # The keys are the cluster whose end closes an allowance, and whether the allowance is for its children.
+    _allowances: dict[int, dict[bool, _Allowance]] = attrs.Factory(dict)
     # When to look whether each batch has only held jobs left, the earliest first.
     _quiet_at: OrderedDict[int, float] = attrs.Factory(OrderedDict)
 
@@ -81,27 +81,30 @@ class Notifications:
     def notify(self, job: QueueEntry, event: str, reason: str = "") -> None:
         if event not in _EVENTS.get(job.ad.integer("JobNotification"), ()):
             return
-        tally, most = self._tally_of(job), self._context.settings.max_notifications
-        if tally.sent >= most:
-            tally.withheld[event] += job.size
+        allowance, most = self._allowance_of(job), self._context.settings.max_notifications
+        if allowance.sent >= most:
+            allowance.withheld[event] += job.size
             return
-        tally.sent += 1
-        tally.withheld += Counter({event: job.size - 1})
+        allowance.sent += 1
+        allowance.withheld += Counter({event: job.size - 1})
         headline = f"Job {job.id} {_VERBS.get(event, event)}"
         lines = [f"{headline}. {reason}", "", *_details(job.ad)]
-        if tally.sent == most:
+        if allowance.sent == most:
             lines += ["", "Further notifications of its cluster or DAG are summed up when that has ended."]
         addresses = self._addresses_in(job.ad.string("NotifyUser") or job.ad.string("Owner"), str(job.id))
         self._send(job, str(job.id), event, addresses, headline, lines)
 
     def on_cluster_ended(self, cluster: int) -> None:
         """Send a summary of the notifications that were withheld for the cluster or its children."""
-        for tally in self._tallies.pop(cluster, {}).values():
-            if tally.withheld:
+        for allowance in self._allowances.pop(cluster, {}).values():
+            if allowance.withheld:
                 headline = f"Cluster {cluster} has ended"
-                counts = [f"{event}: {count}" for event, count in sorted(tally.withheld.items())]
-                lines = [f"{headline}. Besides the {tally.sent} that were sent, its events were:", *counts]
-                self._send(tally.job, str(cluster), "summary", tally.addresses, headline, lines)
+                counts = [f"{event}: {count}" for event, count in sorted(allowance.withheld.items())]
+                lines = [
+                    f"{headline}. Besides the {allowance.sent} that were sent, its events were:",
+                    *counts,
+                ]
+                self._send(allowance.job, str(cluster), "summary", allowance.addresses, headline, lines)
 
     def settle(self) -> None:
         """Store the message of each batch that has ended, or in which only held jobs are left."""
@@ -167,15 +170,15 @@ class Notifications:
             self._context.warn("notification_not_sent", job=about, reason=reason)
         return self._context.settings.can_notify
 
-    def _tally_of(self, job: QueueEntry) -> _Tally:
+    def _allowance_of(self, job: QueueEntry) -> _Allowance:
         parent = job.cluster.parent
         cluster = parent if parent is not None and parent in self._table.clusters else job.id.cluster
-        tallies, is_child = self._tallies.setdefault(cluster, {}), cluster == parent
-        if is_child not in tallies:
+        allowances, is_child = self._allowances.setdefault(cluster, {}), cluster == parent
+        if is_child not in allowances:
             names = job.ad.string("NotifyUser") or job.ad.string("Owner")
-            tallies[is_child] = _Tally(job, self._addresses_in(names, str(job.id)))
+            allowances[is_child] = _Allowance(job, self._addresses_in(names, str(job.id)))
             self._can_notify(str(job.id))
-        return tallies[is_child]
+        return allowances[is_child]
 
     def _addresses_in(self, text: str, about: str) -> list[str]:
         try:

@@ -17,9 +17,9 @@ class SilentLink:
         await trio.sleep_forever()
 
 
-def test_forgetting_a_bundle_travels_with_the_next_order_or_else_goes_alone():
+def test_a_postponed_message_travels_with_the_next_one_or_else_goes_alone():
     async def story():
-        loop, link = EventLoop(), SilentLink()
+        loop, link = EventLoop(lambda peer, message: type(message) is ForgetBundles), SilentLink()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(loop.carry, link)
             await loop.take()

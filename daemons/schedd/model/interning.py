@@ -1,10 +1,22 @@
-"""Saves memory on jobs that are submitted one by one, by keeping their common attributes once."""
+"""Saves memory on jobs that are submitted one by one, by keeping what they have in common once."""
 
 from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import TypeVar, cast
 
 from pybatchd.common.classad import ClassAd
 
 _MAX_BASES = 256
+
+_Value = TypeVar("_Value", bound=Hashable)
+_recent = lru_cache(maxsize=1024)(lambda value: value)
+
+
+def interned(value: _Value) -> _Value:
+    """Return an equal value that was seen recently, if there is one, so that this copy can be freed."""
+    return cast(_Value, _recent(value))
 
 
 class AdInterner:
