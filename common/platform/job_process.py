@@ -5,8 +5,8 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
-# Under cgroup v2 the whole starter is inside a job's cgroup while it starts that job. Any other process that
-# the starter creates must be created under this lock, or it could be taken for part of the job.
+# Under cgroup v2 the whole starter may be inside a job's cgroup while it starts that job. Any other process
+# that the starter creates must be created under this lock, or it could be taken for part of the job.
 SPAWN_LOCK = threading.Lock()
 
 

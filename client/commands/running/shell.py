@@ -26,8 +26,8 @@ def run_in_job(stream: Stream, line: str, wants_terminal: bool, reads_input: boo
     """Run the line, or a shell if it is empty, and return its status. Raise UserError if it is cut short."""
     # The number of a standard file that was closed may now be the connection's.
     reads_input = reads_input and sys.stdin is not None
-    if not (sys.stdout and sys.stderr):
-        raise UserError("standard output or error is closed.", "Send it to /dev/null instead.")
+    if sys.stderr is None:
+        raise UserError("standard error is closed.", "Send it to /dev/null instead.")
     terminal = (os.environ.get("TERM") or "xterm") if wants_terminal else ""
     is_raw = wants_terminal and reads_input and is_on_terminal() and stream.opened.has_terminals
     pump = Pump(stream.connection, lambda _: read_stdin() if reads_input else b"", write_output)
